@@ -1,0 +1,19 @@
+//! What sources, parsers and actions are, as data.
+
+mod action;
+mod parser;
+mod registry;
+mod source;
+
+pub use action::{Action, ActionDefinition, ActionSpec, Columns, Dedup, PostTransform, PreTransform};
+pub use parser::{Attribute, AttributeParser, Input, OnError, ParserSpec, TimeUnit, ValueType};
+pub use registry::Registry;
+pub use source::SourceSpec;
+
+/// An error from a parser or an action written in Rust.
+pub type UserError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Defaults stay out of stored definitions, so that a new key does not change old fingerprints.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

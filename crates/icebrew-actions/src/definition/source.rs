@@ -1,0 +1,69 @@
+use icebrew_core::{Day, Span, fill_day};
+use icebrew_table::TableName;
+use serde::Deserialize;
+
+use crate::{Result, invalid};
+
+/// Where raw events come from.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct SourceSpec {
+    /// A pattern of files. `{{ ds }}` in it stands for the arrival day.
+    pub path: Option<String>,
+    /// In place of `path`: a table with one event per row.
+    pub table: Option<TableName>,
+    /// The partition column of `table` that gives the arrival day.
+    pub arrival_day: Option<String>,
+    /// A day waits until this file is in its folder.
+    pub ready: Option<String>,
+    /// Days known to have no events.
+    pub skip_days: Vec<Day>,
+    pub max_lateness: Span,
+    /// The share of lines that may be malformed, and of an action's rows that may be rejected.
+    pub max_rejected: f64,
+}
+
+impl Default for SourceSpec {
+    fn default() -> Self {
+        Self {
+            path: None,
+            table: None,
+            arrival_day: None,
+            ready: None,
+            skip_days: Vec::new(),
+            max_lateness: Span::days(30),
+            max_rejected: 0.05,
+        }
+    }
+}
+
+impl SourceSpec {
+    pub fn files(path: &str) -> Self {
+        Self { path: Some(path.to_owned()), ..Self::default() }
+    }
+
+    /// Whether the source says on which day each event arrived.
+    pub fn is_dated(&self) -> bool {
+        self.arrival_day.is_some() || self.path.as_deref().is_some_and(|path| fill_day(path, "") != path)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let has_other_template = |text: &String| fill_day(text, "").contains("{{");
+        match self {
+            _ if self.path.is_some() == self.table.is_some() => invalid("give either `path` or `table`"),
+            Self { path: Some(path), .. } if path.ends_with(':') => {
+                invalid("put the `path` in quotes: `//` starts a comment")
+            }
+            Self { path: Some(_), arrival_day: Some(_), .. } => {
+                invalid("`arrival_day` is for a `table`; put {{ ds }} in `path`")
+            }
+            Self { table: Some(_), ready: Some(_), .. } => invalid("`ready` is for a `path`"),
+            _ if self.path.iter().chain(&self.ready).any(has_other_template) => {
+                invalid("the only template is {{ ds }}")
+            }
+            _ if !self.skip_days.is_empty() && !self.is_dated() => invalid("`skip_days` needs a dated source"),
+            _ if !(0.0..=1.0).contains(&self.max_rejected) => invalid("`max_rejected` is a share from 0 to 1"),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Finding a source's raw files, by arrival day.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use iceberg::spec::{DataFile, Literal, PrimitiveLiteral, PrimitiveType, Schema, Transform};
+use icebrew_core::{Day, Fingerprint, Zone, fill_day};
+use icebrew_io::{FoundFile, Glob, Storage, resolve};
+use icebrew_table::{StoredFile, Table, TableError, Warehouse};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, SourceSpec, invalid};
+
+/// A file of events, or the rows that a table has for one day.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RawFile {
+    /// As messages and the rejects table show it: relative to the project's folder, if it is in there.
+    pub name: String,
+    pub size: u64,
+    /// Changes whenever the content does.
+    pub version: String,
+    pub(crate) content: Content,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Content {
+    File(String),
+    Table { schema: Box<Schema>, files: Vec<StoredFile> },
+}
+
+impl RawFile {
+    /// The files that `pattern` matches, relative to `folder`, in order of name.
+    pub async fn find(storage: &Storage, folder: &Path, pattern: &str) -> Result<Vec<Self>> {
+        let prefix = format!("{}/", resolve(folder, ""));
+        let file = |FoundFile { location, size, version }| {
+            let name =
+                location.strip_prefix(&prefix).or(location.strip_prefix("file://")).unwrap_or(&location).to_owned();
+            Self { name, size, version, content: Content::File(location) }
+        };
+        Ok(storage.find(&Glob::new(folder, pattern)?).await?.into_iter().map(file).collect())
+    }
+
+    /// A table's rows have no file name to miss, so only their number shows a loss.
+    pub fn table_rows(&self) -> Option<u64> {
+        match &self.content {
+            Content::File(_) => None,
+            Content::Table { files, .. } => Some(files.iter().map(|file| file.rows).sum()),
+        }
+    }
+}
+
+/// What a source holds now.
+#[derive(Clone, Debug, Default)]
+pub struct Listing {
+    /// By arrival day, which is `None` in an undated source.
+    pub files: BTreeMap<Option<Day>, Vec<RawFile>>,
+    /// Days that have files and lack their `ready` file.
+    pub waiting: BTreeSet<Option<Day>>,
+}
+
+impl SourceSpec {
+    /// Lists the source. Relative paths start at `folder`.
+    pub async fn list(&self, warehouse: &Warehouse, folder: &Path) -> Result<Listing> {
+        self.check()?;
+        let mut listing = match (&self.path, &self.table) {
+            (_, Some(table)) => self.list_table(&warehouse.table(table).await?, warehouse.engine().zone()).await?,
+            (path, _) => {
+                self.list_files(warehouse.engine().storage(), folder, path.as_deref().unwrap_or_default()).await?
+            }
+        };
+        for &day in &self.skip_days {
+            listing.files.insert(Some(day), Vec::new());
+            listing.waiting.remove(&Some(day));
+        }
+        Ok(listing)
+    }
+
+    async fn list_files(&self, storage: &Storage, folder: &Path, path: &str) -> Result<Listing> {
+        const ANY_DAY: &str = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]";
+        let on = |day: Option<Day>, text: &str| fill_day(text, &day.map(|day| day.to_string()).unwrap_or_default());
+        let pattern = fill_day(path, ANY_DAY);
+        let base = Glob::new(folder, &pattern)?.base().len();
+        let files = RawFile::find(storage, folder, &pattern).await?;
+        let mut listing = Listing::default();
+        let days_in = |file: &RawFile| match &file.content {
+            Content::File(location) if self.is_dated() => days_in(&location[base..]).map(Some).collect(),
+            _ => BTreeSet::from([None]),
+        };
+        let mut unclear = BTreeSet::new();
+        for file in files {
+            match days_in(&file).into_iter().exactly_one() {
+                Ok(day) => listing.files.entry(day).or_default().push(file),
+                Err(days) => unclear.extend(days),
+            }
+        }
+        // Where a path holds several dates, the day's own pattern decides.
+        for day in unclear {
+            listing.files.insert(day, RawFile::find(storage, folder, &on(day, path)).await?);
+        }
+        if let Some(ready) = &self.ready {
+            for (&day, files) in &mut listing.files {
+                let marker = resolve(folder, &on(day, &(marker_folder(path) + ready)));
+                files.retain(|file| !matches!(&file.content, Content::File(location) if *location == marker));
+                if !storage.exists(&marker).await? {
+                    listing.waiting.insert(day);
+                }
+            }
+        }
+        listing.files.retain(|_, files| !files.is_empty());
+        Ok(listing)
+    }
+
+    async fn list_table(&self, table: &Table, zone: Zone) -> Result<Listing> {
+        let mut days: BTreeMap<Option<Day>, Vec<StoredFile>> = BTreeMap::new();
+        for manifest in table.manifest_list().await.map_err(TableError::from)? {
+            let position =
+                self.arrival_day.as_ref().map(|column| day_position(table, manifest.partition_spec_id, column, zone));
+            let position = position.transpose()?;
+            for file in table.files_of(vec![manifest]).await.map_err(TableError::from)? {
+                let day = position.map(|position| partition_day(&file, position)).transpose()?;
+                days.entry(day).or_default().push(StoredFile::from(&file));
+            }
+        }
+        let raw = |mut files: Vec<StoredFile>| {
+            files.sort_by(|a, b| a.location.cmp(&b.location));
+            RawFile {
+                name: table.name().to_string(),
+                size: files.iter().map(|file| file.size).sum(),
+                version: Fingerprint::of(&(&files, table.schema().schema_id())).to_string(),
+                content: Content::Table { schema: Box::new(Schema::clone(table.schema())), files },
+            }
+        };
+        Ok(Listing {
+            files: days.into_iter().map(|(day, files)| (day, vec![raw(files)])).collect(),
+            waiting: BTreeSet::new(),
+        })
+    }
+}
+
+/// Every date written in `path`.
+pub(crate) fn days_in(path: &str) -> impl Iterator<Item = Day> {
+    let dates = (0..path.len()).filter_map(|start| path.get(start..start + "YYYY-MM-DD".len()));
+    dates
+        .filter(|date| date.as_bytes()[4] == b'-')
+        .filter_map(|date| date.parse().ok().filter(|day: &Day| day.to_string() == date))
+}
+
+/// The folders of a template up to its first wildcard or its file name.
+fn marker_folder(template: &str) -> String {
+    let is_fixed = |part: &&str| !fill_day(part, "").contains(['*', '?', '[', '{']);
+    let is_folder = |part: &&str| part.ends_with('/') || !part.contains('.');
+    let folder: String = template.split_inclusive('/').take_while(is_fixed).take_while(is_folder).collect();
+    if folder.is_empty() || folder.ends_with('/') { folder } else { folder + "/" }
+}
+
+/// Where, in a partition tuple, the day of `column` stands.
+fn day_position(table: &Table, spec_id: i32, column: &str, zone: Zone) -> Result<usize> {
+    let column_field = table.schema().field_by_name(column);
+    let gives_day = |field: &iceberg::spec::PartitionField| {
+        let source = column_field.filter(|source| source.id == field.source_id);
+        match (field.transform, source.and_then(|source| source.field_type.as_primitive_type())) {
+            (Transform::Identity, Some(PrimitiveType::Date | PrimitiveType::String)) => true,
+            (Transform::Day, Some(PrimitiveType::Timestamptz)) => zone == Zone::UTC,
+            (Transform::Day, source) => source.is_some(),
+            _ => false,
+        }
+    };
+    let position =
+        table.metadata().partition_spec_by_id(spec_id).and_then(|spec| spec.fields().iter().position(gives_day));
+    position
+        .map_or_else(|| invalid(format!("`{}` is not partitioned by the {zone} day of `{column}`", table.name())), Ok)
+}
+
+fn partition_day(file: &DataFile, position: usize) -> Result<Day> {
+    match file.partition().fields().get(position) {
+        Some(Some(Literal::Primitive(PrimitiveLiteral::Int(days)))) => Ok(Day::from_epoch_days(*days)),
+        Some(Some(Literal::Primitive(PrimitiveLiteral::String(text)))) if let Ok(day) = text.parse() => Ok(day),
+        _ => invalid(format!("the arrival day of `{}` is null or not written as YYYY-MM-DD", file.file_path())),
+    }
+}

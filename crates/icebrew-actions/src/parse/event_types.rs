@@ -1,0 +1,95 @@
+//! The path that tells events apart. It picks the actions worth trying on a line, and shows new kinds of event.
+
+use std::collections::{BTreeMap, HashMap};
+
+use itertools::Itertools;
+use sonic_rs::JsonValueTrait;
+
+use crate::json::{Event, Literal, NodeId, Step, Trie, parse_path};
+use crate::{Result, StagedAction};
+
+/// Past these, the path holds no event types, and counting more would only cost memory.
+const MAX_TYPES: usize = 1000;
+const MAX_TYPE_BYTES: usize = 200;
+
+/// Each worker counts in a clone of its own.
+#[derive(Clone)]
+pub(super) struct EventTypes {
+    node: Option<NodeId>,
+    /// The path's `[*]`s.
+    arrays: Vec<NodeId>,
+    types: HashMap<String, usize, ahash::RandomState>,
+    /// For each type, how often it was seen and the actions that could match it. The first is for all other lines.
+    entries: Vec<(u64, Vec<usize>)>,
+}
+
+impl EventTypes {
+    pub(super) fn new(actions: &[StagedAction], trie: &mut Trie) -> Result<Self> {
+        let names = |action: &'_ StagedAction, path: &str| -> Option<Vec<String>> {
+            action
+                .definition
+                .matches
+                .get(path)?
+                .iter()
+                .map(|value| Literal::plain_text(value).map(str::to_owned))
+                .collect()
+        };
+        let paths = actions.iter().flat_map(|action| action.definition.matches.keys()).unique();
+        let uses = |path: &str| actions.iter().filter(|action| names(action, path).is_some()).count();
+        let path = paths.filter(|path| uses(path) > 0).max_by_key(|path| (uses(path), path.contains("event")));
+
+        let steps = path.map(|path| parse_path(path)).transpose()?.unwrap_or_default();
+        let nodes = trie.add(&steps);
+        let arrays: Vec<_> =
+            steps.iter().zip(&nodes).filter(|(step, _)| **step == Step::Each).map(|(_, &node)| node).collect();
+        let wanted: Vec<_> = actions.iter().map(|action| names(action, path?).filter(|_| arrays.is_empty())).collect();
+        let candidates = |name: Option<&String>| {
+            wanted
+                .iter()
+                .positions(|names| names.as_ref().is_none_or(|names| name.is_some_and(|name| names.contains(name))))
+                .collect()
+        };
+        let known: Vec<_> = wanted.iter().flatten().flatten().unique().collect();
+        Ok(Self {
+            node: nodes.last().copied(),
+            types: known.iter().map(|&name| name.clone()).zip(1..).collect(),
+            entries: [None].into_iter().chain(known.into_iter().map(Some)).map(|name| (0, candidates(name))).collect(),
+            arrays,
+        })
+    }
+
+    /// Counts the event's type, and returns the actions that could match it.
+    #[inline]
+    pub(super) fn observe(&mut self, event: &mut Event) -> &[usize] {
+        let entry = self.count(0, event);
+        &self.entries[entry].1
+    }
+
+    fn count(&mut self, depth: usize, event: &mut Event) -> usize {
+        if let Some(&each) = self.arrays.get(depth) {
+            for element in event.elements(each) {
+                event.enter(each, element);
+                self.count(depth + 1, event);
+            }
+            return 0;
+        }
+        let Some(name) = self.node.and_then(|node| event.slot(node).value()?.as_str()) else { return 0 };
+        let entry = match self.types.get(name) {
+            Some(&entry) => entry,
+            None if self.types.len() >= MAX_TYPES || name.len() > MAX_TYPE_BYTES => return 0,
+            None => {
+                self.types.insert(name.to_owned(), self.entries.len());
+                self.entries.push((0, self.entries[0].1.clone()));
+                self.entries.len() - 1
+            }
+        };
+        self.entries[entry].0 += 1;
+        entry
+    }
+
+    pub(super) fn add_counts_to(&self, counts: &mut BTreeMap<String, u64>) {
+        for (name, &entry) in self.types.iter().filter(|(_, entry)| self.entries[**entry].0 > 0) {
+            *counts.entry(name.clone()).or_default() += self.entries[entry].0;
+        }
+    }
+}

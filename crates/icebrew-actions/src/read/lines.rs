@@ -1,0 +1,57 @@
+//! JSON Lines.
+
+use std::io::{self, Read};
+
+use super::{CHUNK_BYTES, Chunk, Format, MAX_LINE_BYTES, MalformedLine};
+
+/// How much of a line over the limit goes to the rejects table.
+const KEPT_BYTES: usize = 64 << 10;
+
+pub(super) struct Lines {
+    input: Box<dyn Read + Send>,
+    /// Read, and in no chunk yet.
+    rest: Vec<u8>,
+}
+
+impl Lines {
+    pub(super) fn new(head: Vec<u8>, input: Box<dyn Read + Send>) -> Self {
+        Self { input, rest: head }
+    }
+
+    /// Returns false at the end of the file.
+    fn read_more(&mut self, text: &mut Vec<u8>) -> io::Result<bool> {
+        text.reserve(CHUNK_BYTES);
+        Ok(self.input.by_ref().take(CHUNK_BYTES as u64).read_to_end(text)? == CHUNK_BYTES)
+    }
+}
+
+impl Format for Lines {
+    fn fill(&mut self, chunk: &mut Chunk) -> io::Result<bool> {
+        let text = &mut chunk.text;
+        text.append(&mut self.rest);
+        // Only the first line can be longer than one read.
+        let (mut searched, mut dropped) = (0, 0);
+        let (more, first_end) = loop {
+            let more = self.read_more(text)?;
+            match memchr::memchr(b'\n', &text[searched..]) {
+                Some(end) => break (more, searched + end),
+                None if !more => break (more, text.len()),
+                None if dropped > 0 || text.len() > MAX_LINE_BYTES => dropped += text.drain(KEPT_BYTES..).len(),
+                None => {}
+            }
+            searched = text.len();
+        };
+        if first_end + dropped > MAX_LINE_BYTES {
+            let raw = text.drain(..first_end).take(KEPT_BYTES).collect();
+            let reason = format!(
+                "the line has {} bytes, and the limit is 64 MiB; only its start is kept here",
+                first_end + dropped
+            );
+            chunk.malformed.push(MalformedLine { line: chunk.first_line, reason, raw });
+        }
+        if more {
+            self.rest.extend(text.drain(memchr::memrchr(b'\n', text).map_or(0, |end| end + 1)..));
+        }
+        Ok(more)
+    }
+}

@@ -1,0 +1,128 @@
+//! Every raw format as chunks of JSON lines.
+
+mod documents;
+mod lines;
+mod pool;
+mod tabular;
+
+use std::io::{self, Cursor, Read};
+
+use icebrew_table::{Engine, decode_text};
+
+pub(crate) use self::pool::ReaderPool;
+use crate::listing::Content;
+use crate::{ActionError, RawFile, Result};
+
+/// The longest line, or event of a JSON array, that is parsed.
+pub const MAX_LINE_BYTES: usize = 64 << 20;
+
+/// Large enough to make the work per batch negligible, and small enough to stay in the cache.
+const CHUNK_BYTES: usize = 2 << 20;
+
+/// Whole lines of one file.
+#[derive(Debug, Default)]
+pub(crate) struct Chunk {
+    /// The file's position among those being read.
+    pub(crate) file: usize,
+    pub(crate) first_line: u64,
+    pub(crate) text: Vec<u8>,
+    /// Lines that the reader could not put into `text`.
+    pub(crate) malformed: Vec<MalformedLine>,
+    /// How much of the stored file this chunk stands for, roughly.
+    pub(crate) stored_bytes: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct MalformedLine {
+    pub(crate) line: u64,
+    pub(crate) reason: String,
+    pub(crate) raw: Vec<u8>,
+}
+
+impl Chunk {
+    /// The lines that are not blank, with their numbers.
+    pub(crate) fn lines(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        let mut start = 0;
+        let ends = memchr::memchr_iter(b'\n', &self.text).chain([self.text.len()]);
+        let lines = ends.map(move |end| self.text[std::mem::replace(&mut start, end + 1)..end].trim_ascii());
+        (self.first_line..).zip(lines).filter(|(_, line)| !line.is_empty())
+    }
+}
+
+/// The top-level members that actions read. CSV headers are matched to them in any letter case.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct WantedColumns {
+    pub(crate) read: Vec<String>,
+    /// Without these no row could match, so a file that lacks one is an error.
+    pub(crate) matched: Vec<String>,
+}
+
+trait Format: Send {
+    /// Adds the next lines to an empty chunk. Returns false at the end of the file.
+    fn fill(&mut self, chunk: &mut Chunk) -> io::Result<bool>;
+}
+
+/// One open file.
+pub(crate) struct FileReader {
+    format: Box<dyn Format>,
+    name: String,
+    next_line: u64,
+    unreported_bytes: u64,
+    /// The file on disk, whose position shows the progress.
+    stored: Option<std::fs::File>,
+    size: u64,
+}
+
+impl FileReader {
+    /// Call it on a thread that may block.
+    pub(crate) fn open(engine: &Engine, file: &RawFile, columns: &WantedColumns) -> Result<Self> {
+        let unreadable = |cause| ActionError::Unreadable { file: file.name.clone(), line: 0, cause };
+        let (format, stored): (Box<dyn Format>, _) = match &file.content {
+            Content::Table { schema, files } => (Box::new(tabular::Batches::of_table(engine, schema, files)?), None),
+            Content::File(location) => {
+                let stored = engine.storage().open_blocking(location)?;
+                let format =
+                    stored.try_clone().and_then(|input| open_format(input, &file.name.to_lowercase(), columns));
+                (format.map_err(unreadable)?, Some(stored))
+            }
+        };
+        Ok(Self { format, name: file.name.clone(), next_line: 1, unreported_bytes: file.size, stored, size: file.size })
+    }
+
+    /// Puts the next lines in `chunk`. Returns false if they are the last.
+    pub(crate) fn read(&mut self, chunk: &mut Chunk) -> Result<bool> {
+        chunk.text.clear();
+        chunk.text.shrink_to(2 * CHUNK_BYTES);
+        chunk.malformed.clear();
+        chunk.first_line = self.next_line;
+        let filled = self.format.fill(chunk);
+        self.next_line += memchr::memchr_iter(b'\n', &chunk.text).count() as u64;
+        let more = filled.map_err(|cause| {
+            let cut_off = cause.kind() == io::ErrorKind::UnexpectedEof;
+            let cause = if cut_off { io::Error::new(cause.kind(), "the file is cut off") } else { cause };
+            ActionError::Unreadable { file: self.name.clone(), line: self.next_line - 1, cause }
+        })?;
+        let position = self.stored.as_mut().and_then(|file| io::Seek::stream_position(file).ok()).unwrap_or(0);
+        let left = if more { self.size.saturating_sub(position).min(self.unreported_bytes) } else { 0 };
+        chunk.stored_bytes = std::mem::replace(&mut self.unreported_bytes, left) - left;
+        Ok(more)
+    }
+}
+
+fn open_format(file: std::fs::File, name: &str, columns: &WantedColumns) -> io::Result<Box<dyn Format>> {
+    let (name, mut text) = match name.rsplit_once('.') {
+        Some((_, "parquet")) => return Ok(Box::new(tabular::Batches::of_parquet(file)?)),
+        Some((name, "gz")) => (name, decode_text(flate2::read::MultiGzDecoder::new(file))),
+        Some((name, "zst")) => (name, decode_text(zstd::Decoder::new(file)?)),
+        _ => (name, decode_text(file)),
+    };
+    if name.ends_with(".csv") || name.ends_with(".tsv") {
+        return Ok(Box::new(tabular::CsvRows::new(text, columns)?));
+    }
+    let mut head = Vec::with_capacity(documents::HEAD_BYTES);
+    text.by_ref().take(documents::HEAD_BYTES as u64).read_to_end(&mut head)?;
+    Ok(match documents::are_not_lines(&head) {
+        true => Box::new(documents::Documents::new(Box::new(Cursor::new(head).chain(text)))),
+        false => Box::new(lines::Lines::new(head, text)),
+    })
+}

@@ -1,0 +1,120 @@
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use icebrew::Day;
+use icebrew::project::{Days, Sample};
+
+/// Raw clickstream to clean event tables and feature sets on Apache Iceberg, checked before each commit.
+#[derive(Parser)]
+#[command(
+    name = "icebrew",
+    version,
+    after_help = "Exit codes: 0 success, 1 a failed run or check, 2 a wrong call or project file."
+)]
+pub(crate) struct Arguments {
+    /// The project's folder
+    #[arg(short = 'C', value_name = "DIR", global = true, default_value = ".")]
+    pub(crate) folder: PathBuf,
+    /// Print one JSON document
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Write an example project, with sample events
+    Init {
+        dir: PathBuf,
+        /// Events per day
+        #[arg(long, default_value_t = Sample::default().events_per_day)]
+        events: u64,
+        #[arg(long, default_value_t = Sample::default().days)]
+        days: u16,
+        #[arg(long, default_value_t = Sample::default().seed)]
+        seed: u64,
+        /// Write no broken lines
+        #[arg(long)]
+        clean: bool,
+    },
+    /// Print a project file drafted from raw events
+    Infer {
+        /// Files or folders to sample
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    /// Build what is stale, upstream first
+    Run {
+        /// Namespaces (actions, features) or tables [default: all]
+        #[arg(value_name = "TARGET")]
+        targets: Vec<String>,
+        #[command(flatten)]
+        days: DayRange,
+        /// Build the targets even if they are up to date, and accept a changed definition
+        #[arg(long)]
+        rebuild: bool,
+        /// Rebuild the targets' frozen days from the raw files that are left
+        #[arg(long)]
+        allow_loss: bool,
+        /// Show what would be built and why, and build nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Show what is built, stale or failing, and why
+    Status,
+    /// Query the tables
+    Sql {
+        query: String,
+        /// [default: table, or by the extension of --output]
+        #[arg(long)]
+        format: Option<Format>,
+        /// Write to a .csv, .jsonl, .json or .parquet file
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Run checks on what is published
+    Check {
+        /// [default: all]
+        #[arg(value_name = "SUITE")]
+        suites: Vec<String>,
+        #[command(flatten)]
+        days: DayRange,
+    },
+    /// List each parser and who uses it
+    Parsers,
+    /// Show the rows and rejects that an action makes of a file, and write nothing
+    Try {
+        action: String,
+        file: PathBuf,
+        /// The most rows, and rejects, to show
+        #[arg(long, default_value_t = 20)]
+        limit: usize,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct DayRange {
+    /// The first day, as YYYY-MM-DD
+    #[arg(long, value_name = "DAY")]
+    from: Option<Day>,
+    /// The last day, included
+    #[arg(long, value_name = "DAY")]
+    to: Option<Day>,
+}
+
+impl From<DayRange> for Days {
+    fn from(DayRange { from, to }: DayRange) -> Self {
+        Self { from, to }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Table,
+    Csv,
+    Jsonl,
+    /// One array of objects
+    Json,
+    Parquet,
+}

@@ -1,0 +1,74 @@
+//! Each command: one call into the library, then its output.
+
+use std::io::{Write, stdout};
+use std::sync::Arc;
+
+use anyhow::Result;
+use icebrew::actions::Registry;
+use icebrew::project::Sample;
+use icebrew::{Project, RunOptions};
+use serde_json::json;
+
+use crate::arguments::{Arguments, Command, Format};
+use crate::output::{self, print_json};
+use crate::progress::Bars;
+
+/// Returns false for a run or check that failed.
+pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<bool> {
+    let Arguments { folder, json, command } = arguments;
+    let open = Project::open_with(&folder, registry);
+    let show = |document: serde_json::Value, text: String| {
+        if json { print_json(&document) } else { Ok(write!(stdout(), "{text}")?) }
+    };
+    match command {
+        Command::Init { dir, events, days, seed, clean } => {
+            let dir = if folder.as_os_str() == "." { dir } else { folder.join(dir) };
+            Sample { events_per_day: events, days, seed, bad_lines: !clean }.write(&dir)?;
+            eprintln!("Wrote an example project. Build it with: icebrew -C {} run", dir.display());
+            show(json!({ "project": dir }), String::new())?;
+        }
+        Command::Infer { files } => {
+            let files: Vec<_> =
+                files.into_iter().map(|file| if file.exists() { file } else { folder.join(file) }).collect();
+            let draft = icebrew::project::infer(&files).await?;
+            show(json!({ "project_file": draft }), draft.clone())?;
+        }
+        Command::Run { targets, days, rebuild, allow_loss, dry_run } => {
+            let options = RunOptions { targets, days: days.into(), rebuild, allow_loss, dry_run };
+            let report = open.await?.run(&options, Arc::new(Bars::default())).await?;
+            let mut document = json!(report);
+            document["succeeded"] = report.succeeded().into();
+            // The exit code must tell of a failure even if the reader has gone.
+            let shown = show(document, output::run_tables(&report, dry_run));
+            eprint!("{}", output::run_messages(&report, dry_run));
+            return if report.succeeded() { shown.map(|()| true) } else { Ok(false) };
+        }
+        Command::Status => {
+            let tables = open.await?.status().await?;
+            show(json!({ "tables": tables }), output::day_table(&tables))?;
+        }
+        Command::Sql { query, format, output } => {
+            let rows = open.await?.sql(&query).await?;
+            output::write_rows(rows, format.or((json && output.is_none()).then_some(Format::Json)), output.as_deref())
+                .await?;
+            if output.is_some() {
+                show(json!({ "file": output }), String::new())?;
+            }
+        }
+        Command::Check { suites, days } => {
+            let results = open.await?.check(&suites, days.into()).await?;
+            let shown = show(json!({ "results": results }), output::check_table(&results));
+            eprintln!("{}", output::check_summary(&results));
+            return if results.iter().any(|result| result.blocks()) { Ok(false) } else { shown.map(|()| true) };
+        }
+        Command::Parsers => {
+            let parsers = open.await?.parsers()?;
+            show(json!({ "parsers": parsers }), output::parser_table(&parsers))?;
+        }
+        Command::Try { action, file, limit } => {
+            let preview = open.await?.try_action(&action, &file, limit).await?;
+            show(output::preview_json(&preview)?, output::preview_text(&preview)?)?;
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,42 @@
+//! Results as text. Data goes to stdout, and messages to stderr.
+
+mod reports;
+mod rows;
+
+use std::io::{Write, stdout};
+
+use anyhow::Result;
+use comfy_table::{CellAlignment, Table, presets};
+
+pub(crate) use self::reports::{
+    check_summary, check_table, day_table, parser_table, preview_json, preview_text, run_messages, run_tables,
+};
+pub(crate) use self::rows::write_rows;
+
+pub(crate) fn print_json(document: &serde_json::Value) -> Result<()> {
+    Ok(writeln!(stdout(), "{document:#}")?)
+}
+
+/// Text from events must not steer the terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let escape = |char: char| {
+        if char.is_control() && char != '\n' { char.escape_default().to_string() } else { char.to_string() }
+    };
+    text.chars().map(escape).collect()
+}
+
+/// A table with its columns of numbers set to the right.
+fn table<S: AsRef<str>>(header: impl IntoIterator<Item = S>, rows: Vec<Vec<String>>) -> String {
+    let mut table = Table::new();
+    table
+        .load_preset(presets::ASCII_FULL_CONDENSED)
+        .set_header(header.into_iter().map(|name| printable(name.as_ref())));
+    for (position, column) in table.column_iter_mut().enumerate() {
+        if rows.iter().all(|row| matches!(row[position].as_str(), "" | "NULL") || row[position].parse::<f64>().is_ok())
+        {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.add_rows(rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
+    format!("{table}\n")
+}

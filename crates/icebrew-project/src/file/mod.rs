@@ -1,0 +1,69 @@
+//! `icebrew.conf` and the files under `definitions/`.
+
+mod texts;
+
+use std::path::Path;
+
+use bytesize::ByteSize;
+use icebrew_actions::{ActionSpec, ParserSpec, SourceSpec};
+use icebrew_core::Zone;
+use icebrew_features::FeatureSetSpec;
+use icebrew_io::Storage;
+use icebrew_quality::Suite;
+use indexmap::IndexMap;
+use serde::de::{Error, IgnoredAny};
+use serde::{Deserialize, Deserializer};
+
+pub(crate) use self::texts::Texts;
+use crate::Result;
+
+pub(crate) const MAIN_FILE: &str = "icebrew.conf";
+
+const SMALLEST_MEMORY_LIMIT: ByteSize = ByteSize::mib(16);
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct ProjectFile {
+    pub(crate) name: String,
+    pub(crate) warehouse: Option<String>,
+    pub(crate) catalog: CatalogSpec,
+    pub(crate) timezone: Zone,
+    #[serde(deserialize_with = "memory_limit")]
+    pub(crate) memory_limit: Option<usize>,
+    pub(crate) sources: IndexMap<String, SourceSpec>,
+    pub(crate) parsers: IndexMap<String, ParserSpec>,
+    pub(crate) actions: IndexMap<String, ActionSpec>,
+    pub(crate) features: IndexMap<String, FeatureSetSpec>,
+    pub(crate) checks: IndexMap<String, Suite>,
+    /// Values for `${…}` to pick up.
+    templates: IgnoredAny,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct CatalogSpec {
+    pub(crate) name: String,
+    pub(crate) path: String,
+}
+
+impl Default for CatalogSpec {
+    fn default() -> Self {
+        Self { name: "icebrew".to_owned(), path: "warehouse/catalog.db".to_owned() }
+    }
+}
+
+impl ProjectFile {
+    pub(crate) async fn load(storage: &Storage, folder: &Path) -> Result<(Self, Texts)> {
+        let texts = Texts::read(storage, folder).await?;
+        let file = hocon::from_value(&texts.merged(folder)?).map_err(|error| texts.explain(&error))?;
+        Ok((file, texts))
+    }
+}
+
+fn memory_limit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<usize>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    match text.parse::<ByteSize>() {
+        Ok(size) if size >= SMALLEST_MEMORY_LIMIT => Ok(usize::try_from(size.as_u64()).ok()),
+        _ => Err(D::Error::custom(format!("`{text}` is not a size of at least {SMALLEST_MEMORY_LIMIT}, such as 4GiB"))),
+    }
+}

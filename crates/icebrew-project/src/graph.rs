@@ -1,0 +1,181 @@
+//! The tables that a project builds, compiled, each after its inputs.
+
+use std::collections::BTreeSet;
+
+use icebrew_actions::ActionDefinition;
+use icebrew_core::{Suggestion, describe};
+use icebrew_features::{FeatureSetSpec, Input, Inputs, Timeline};
+use icebrew_table::{Layout, TableName};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use crate::state::Definition;
+use crate::{Project, ProjectError, Result};
+
+pub(crate) const ACTIONS: &str = "actions";
+pub(crate) const FEATURES: &str = "features";
+pub(crate) const REJECTS: &str = "rejects";
+pub(crate) const QUALITY: &str = "quality";
+
+pub(crate) struct Graph {
+    pub(crate) nodes: IndexMap<TableName, Node>,
+    pub(crate) retired: Vec<TableName>,
+}
+
+pub(crate) struct Node {
+    pub(crate) name: TableName,
+    pub(crate) kind: Kind,
+    pub(crate) definition: Definition,
+    pub(crate) layout: Layout,
+}
+
+pub(crate) enum Kind {
+    Action(ActionDefinition),
+    Features(FeatureSetSpec),
+}
+
+impl Node {
+    pub(crate) fn action(&self) -> Option<&ActionDefinition> {
+        if let Kind::Action(action) = &self.kind { Some(action) } else { None }
+    }
+
+    pub(crate) fn inputs(&self) -> Vec<(TableName, icebrew_features::Window)> {
+        if let Kind::Features(set) = &self.kind { set.windows() } else { Vec::new() }
+    }
+}
+
+impl Graph {
+    /// Fails on anything in the project that cannot run. It reads no rows.
+    pub(crate) async fn compile(project: &Project) -> Result<Self> {
+        let file = &project.file;
+        let retired_actions =
+            file.actions.iter().filter(|(_, action)| action.retired).map(|(name, _)| TableName::new(ACTIONS, name));
+        let retired_sets =
+            file.features.iter().filter(|(_, set)| set.retired).map(|(name, _)| TableName::new(FEATURES, name));
+        let mut graph = Self { nodes: IndexMap::new(), retired: retired_actions.chain(retired_sets).collect() };
+        for name in project.registry.action_names().map(|name| TableName::new(ACTIONS, name)) {
+            if !graph.retired.contains(&name) {
+                graph.nodes.insert(name.clone(), compile_action(project, name)?);
+            }
+        }
+        let sets = file.features.iter().filter(|(_, set)| !set.retired);
+        let mut unplaced: IndexMap<_, _> = sets.map(|(name, set)| (TableName::new(FEATURES, name), set)).collect();
+        while let Some(first) = unplaced.keys().next() {
+            let is_ready = |set: &&FeatureSetSpec| set.windows().iter().all(|(input, _)| !unplaced.contains_key(input));
+            let cycle = || {
+                project.invalid(&first.to_string(), format!("inputs form a cycle among {}", unplaced.keys().join(", ")))
+            };
+            let position = unplaced.values().position(is_ready).ok_or_else(cycle)?;
+            if let Some((name, set)) = unplaced.shift_remove_index(position) {
+                graph.nodes.insert(name.clone(), graph.compile_features(project, name, set).await?);
+            }
+        }
+        graph.check_suites(project).await?;
+        Ok(graph)
+    }
+
+    pub(crate) fn timeline(&self, table: &TableName) -> Timeline {
+        match self.nodes.get(table).map(|node| &node.kind) {
+            Some(Kind::Action(action)) => Timeline::Events { time: action.time.clone() },
+            Some(Kind::Features(_)) => Timeline::Features,
+            None => Timeline::Untimed,
+        }
+    }
+
+    pub(crate) fn actions_of<'a>(&'a self, source: &'a str) -> impl Iterator<Item = (&'a Node, &'a ActionDefinition)> {
+        self.nodes
+            .values()
+            .filter_map(|node| Some((node, node.action()?)))
+            .filter(move |(_, action)| action.source == source)
+    }
+
+    /// The tables that are built from `table`, at any distance.
+    pub(crate) fn downstream(&self, table: &TableName) -> Vec<&TableName> {
+        let mut found = Vec::new();
+        for node in self.nodes.values() {
+            if node.inputs().iter().any(|(input, _)| input == table || found.contains(&input)) {
+                found.push(&node.name);
+            }
+        }
+        found
+    }
+
+    /// The tables that `targets` name: namespaces, or tables with or without theirs. With none, all.
+    pub(crate) fn select(&self, targets: &[String]) -> Result<BTreeSet<TableName>> {
+        let mut selected = BTreeSet::from_iter(self.nodes.keys().filter(|_| targets.is_empty()).cloned());
+        for target in targets {
+            let is_named = |name: &&TableName| [&name.namespace, &name.table, &name.to_string()].contains(&target);
+            selected.extend(self.nodes.keys().filter(is_named).cloned());
+            if [ACTIONS, FEATURES].contains(&target.as_str()) || self.nodes.keys().any(|name| is_named(&name)) {
+                continue;
+            }
+            return Err(ProjectError::InvalidRequest(match self.retired.iter().find(is_named) {
+                Some(name) => format!("`{name}` is retired"),
+                None => format!("the project builds no `{target}`{}", self.nearest(target)),
+            }));
+        }
+        Ok(selected)
+    }
+
+    fn nearest(&self, name: &str) -> Suggestion {
+        Suggestion::nearest(name, self.nodes.keys().map(ToString::to_string))
+    }
+
+    async fn compile_features(&self, project: &Project, name: TableName, set: &FeatureSetSpec) -> Result<Node> {
+        let invalid = |problem: String| project.invalid(&name.to_string(), problem);
+        let mut inputs = Inputs::new();
+        for (input, _) in set.windows() {
+            let foreign = if [ACTIONS, FEATURES].contains(&input.namespace.as_str()) {
+                None
+            } else {
+                project.warehouse.find(&input).await?
+            };
+            let schema = match (self.nodes.get(&input), &foreign) {
+                (Some(node), _) => &node.layout.schema,
+                (None, Some(table)) => table.schema().as_ref(),
+                _ if self.retired.contains(&input) => {
+                    return Err(invalid(format!("its input `{input}` is retired; retire this set too")));
+                }
+                _ => return Err(invalid(format!("there is no table `{input}`{}", self.nearest(&input.to_string())))),
+            };
+            let rows = project.engine().read_files(schema, Vec::new())?;
+            inputs.insert(input.clone(), Input { rows, timeline: self.timeline(&input) });
+        }
+        let layout = set.layout(project.engine(), &inputs).await.map_err(|error| invalid(describe(&error)))?;
+        Ok(Node {
+            name,
+            kind: Kind::Features(set.clone()),
+            definition: Definition::of(set, project.file.timezone),
+            layout,
+        })
+    }
+
+    /// A suite on a mistyped table would guard nothing.
+    async fn check_suites(&self, project: &Project) -> Result<()> {
+        for (name, suite) in &project.file.checks {
+            let Some(table) = &suite.table else { continue };
+            let is_ours = self.nodes.contains_key(table)
+                || self.retired.contains(table)
+                || *table == crate::checks::results_table()
+                || table.namespace == REJECTS && project.file.sources.contains_key(&table.table);
+            if !is_ours && project.warehouse.find(table).await?.is_none() {
+                let problem = format!("there is no table `{table}`{}", self.nearest(&table.to_string()));
+                return Err(project.invalid(&format!("checks.{name}.table"), problem));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn compile_action(project: &Project, name: TableName) -> Result<Node> {
+    let invalid = |error| project.invalid(&name.to_string(), describe(&error));
+    let action = project.registry.definition(&name.table, project.file.timezone).map_err(invalid)?;
+    if !project.file.sources.contains_key(&action.source) {
+        let nearest = Suggestion::nearest(&action.source, project.file.sources.keys());
+        return Err(
+            project.invalid(&format!("{name}.source"), format!("there is no source `{}`{nearest}", action.source))
+        );
+    }
+    let layout = action.layout(project.engine(), &project.registry).map_err(invalid)?;
+    Ok(Node { name, definition: Definition::of(&action, project.file.timezone), kind: Kind::Action(action), layout })
+}

@@ -1,0 +1,107 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use datafusion::prelude::DataFrame;
+use icebrew_actions::Registry;
+use icebrew_catalog::SqliteCatalog;
+use icebrew_core::{check_name, check_versioned_name, describe};
+use icebrew_io::{Storage, resolve};
+use icebrew_table::{Engine, Settings, Warehouse};
+
+use crate::file::{ProjectFile, Texts};
+use crate::{ProjectError, Result, file_error};
+
+/// A project's folder, with its definitions read and its warehouse open.
+pub struct Project {
+    pub(crate) folder: PathBuf,
+    pub(crate) file: ProjectFile,
+    texts: Texts,
+    pub(crate) registry: Registry,
+    pub(crate) warehouse: Warehouse,
+}
+
+impl Project {
+    pub async fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(folder, Registry::default()).await
+    }
+
+    /// Opens a project that also has the parsers and actions of `registry`. It writes nothing.
+    pub async fn open_with(folder: impl AsRef<Path>, mut registry: Registry) -> Result<Self> {
+        let folder = folder.as_ref();
+        let folder = folder.canonicalize().map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::NotFound => ProjectError::NoProject(folder.to_owned()),
+            _ => file_error("open", folder)(cause),
+        })?;
+        let storage = Storage::new()?;
+        let (file, texts) = ProjectFile::load(&storage, &folder).await?;
+        check_entries(&file, &mut registry).map_err(|(key, problem)| texts.invalid(&key, problem))?;
+
+        let location = match file.warehouse.as_deref().unwrap_or("warehouse") {
+            cut if cut.ends_with(':') => {
+                return Err(texts.invalid("warehouse", "put it in quotes: `//` starts a comment"));
+            }
+            warehouse => resolve(&folder, warehouse),
+        };
+        let defaults = Settings::default();
+        let settings = Settings {
+            zone: file.timezone,
+            memory_limit: file.memory_limit.unwrap_or(defaults.memory_limit),
+            ..defaults
+        };
+        let catalog = SqliteCatalog::new(&folder.join(&file.catalog.path), &file.catalog.name, storage.clone());
+        let warehouse = Warehouse::new(Engine::new(storage, settings)?, Arc::new(catalog), location);
+        Ok(Self { folder, file, texts, registry, warehouse })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.file.name
+    }
+
+    pub fn warehouse(&self) -> &Warehouse {
+        &self.warehouse
+    }
+
+    /// Plans a query over the warehouse's tables.
+    pub async fn sql(&self, query: &str) -> Result<DataFrame> {
+        Ok(self.warehouse.sql(query).await?)
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        self.warehouse.engine()
+    }
+
+    /// An error in the project file, at `key`.
+    pub(crate) fn invalid(&self, key: &str, problem: impl ToString) -> ProjectError {
+        self.texts.invalid(key, problem)
+    }
+}
+
+/// Checks each entry by itself, and adds the declared parsers and actions to `registry`.
+/// The error is a key and its problem.
+fn check_entries(file: &ProjectFile, registry: &mut Registry) -> Result<(), (String, String)> {
+    fn at<T, E: std::error::Error + 'static>(
+        section: &str,
+        name: &str,
+        checked: Result<T, E>,
+    ) -> Result<(), (String, String)> {
+        checked.map(drop).map_err(|error| (format!("{section}.{name}"), describe(&error)))
+    }
+    for (name, source) in &file.sources {
+        at("sources", name, check_name(name))?;
+        at("sources", name, source.check())?;
+    }
+    for (name, parser) in &file.parsers {
+        at("parsers", name, registry.declare_parser(name, parser.clone()))?;
+    }
+    for name in file.parsers.keys() {
+        at("parsers", name, registry.attribute(name))?;
+    }
+    for (name, action) in &file.actions {
+        at("actions", name, registry.declare_action(name, action.clone()))?;
+    }
+    for (name, set) in &file.features {
+        at("features", name, check_versioned_name(name))?;
+        at("features", name, set.check())?;
+    }
+    file.checks.iter().try_for_each(|(name, suite)| at("checks", name, suite.check()))
+}

@@ -1,0 +1,199 @@
+//! One arrival day of one action: settled, checked, then accepted or held back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use datafusion::common::runtime::SpawnedTask;
+use iceberg::spec::{DataFile, PrimitiveLiteral};
+use icebrew_actions::{ActionCounts, ActionDefinition, DayRows, SettleStage, Settled};
+use icebrew_core::{Day, Fingerprint};
+use icebrew_table::{SortedWriter, StoredFile, WriteTarget};
+use tokio::sync::Semaphore;
+
+use super::Run;
+use super::publish::Draft;
+use crate::graph::Node;
+use crate::state::{Difference, Entry, Ledger, Origin, World};
+use crate::{DayState, DayStatus, Result};
+
+/// Small days share one lane's memory, since they mostly wait for the disk.
+pub(super) const PARTS_PER_LANE: usize = 16;
+
+pub(super) struct ActionDraft<'a> {
+    pub(super) draft: Draft<'a>,
+    definition: &'a ActionDefinition,
+    /// Among the source's actions.
+    pub(super) position: usize,
+    pub(super) to_parse: BTreeSet<Option<Day>>,
+}
+
+pub(super) struct ParsedDay {
+    pub(super) rows: DayRows,
+    pub(super) input: Fingerprint,
+    pub(super) origin: Origin,
+    pub(super) rejected: u64,
+    /// Why it must be held back whatever its checks say.
+    pub(super) hold: Option<String>,
+}
+
+impl<'a> ActionDraft<'a> {
+    pub(super) async fn open(
+        world: &World<'_>,
+        node: &'a Node,
+        definition: &'a ActionDefinition,
+        position: usize,
+        to_parse: BTreeSet<Option<Day>>,
+    ) -> Result<Self> {
+        Ok(Self { draft: Draft::open(world, node).await?, definition, position, to_parse })
+    }
+
+    pub(super) fn count(&mut self, counts: &ActionCounts) {
+        let ActionCounts { rows, filtered, rejected, nulled } = *counts;
+        self.draft.accounting += crate::Accounting { rows, filtered, rejected, nulled, ..Default::default() };
+    }
+
+    /// Earlier days must be settled first.
+    pub(super) async fn settle(
+        &mut self,
+        run: &Run<'_>,
+        memory: &Semaphore,
+        day: Day,
+        parsed: Option<ParsedDay>,
+    ) -> Result<()> {
+        let capacity = SortedWriter::capacity(run.world.project.engine());
+        let parts = |bytes: usize| bytes.div_ceil(capacity / PARTS_PER_LANE).clamp(1, PARTS_PER_LANE) as u32;
+        if let Some(parsed) = parsed {
+            let _share = memory.acquire_many(parts(parsed.rows.bytes())).await;
+            self.build(run, day, parsed).await?;
+        }
+        if self.draft.ledger.is_unsettled(day, self.definition.duplicate_reach()) {
+            let _share = memory.acquire_many(parts(capacity)).await;
+            self.settle_again(run, day).await?;
+        }
+        Ok(())
+    }
+
+    async fn build(&mut self, run: &Run<'_>, day: Day, parsed: ParsedDay) -> Result<()> {
+        let ParsedDay { rows, input, origin, rejected, hold } = parsed;
+        let (engine, definition) = (run.world.project.engine().clone(), self.draft.node.definition.fingerprint());
+        let hold = hold.or_else(|| self.new_column_rejects(run, day, input, rejected));
+        let event_days = rows.event_days().clone();
+        let stage = self.stage(&run.world, day, &event_days).await?;
+        let settled = SpawnedTask::spawn(async move { stage.run(&engine, rows).await }).join_unwind().await??;
+        let files = WriteTarget::data(&self.draft.table).data_files(&settled.files)?;
+        let hold = match hold {
+            None => run.inspector.gate(&self.draft.table, day, &files).await?,
+            hold => hold,
+        };
+        self.draft.accounting.duplicates += settled.duplicates;
+        if let Some(reason) = hold {
+            self.draft.accounting.withheld += settled.written;
+            self.draft.hold_back(day, reason);
+            return discard(run, &files, &settled).await;
+        }
+        self.draft.accounting.written += settled.written;
+        self.draft.conclude(DayStatus::built(day));
+        let rejected = (rejected > 0).then_some(rejected);
+        let outranked = settled.outranked.clone();
+        self.accept(
+            day,
+            Entry { definition, input, origin: Some(origin), event_days, rejected, outranked, ..Entry::default() },
+            files,
+            settled,
+        );
+        Ok(())
+    }
+
+    /// Settles a published day from its stored rows, after an earlier day has changed.
+    async fn settle_again(&mut self, run: &Run<'_>, day: Day) -> Result<()> {
+        let (engine, entry) = (run.world.project.engine().clone(), self.draft.ledger.days[&day].clone());
+        let stage = self.stage(&run.world, day, &entry.event_days).await?;
+        let published: Vec<_> = self.draft.files_of([day].into_iter()).await?.iter().map(StoredFile::from).collect();
+        let shadowed = entry.shadowed.clone();
+        let settled = SpawnedTask::spawn(async move { stage.run_again(&engine, &published, &shadowed).await })
+            .join_unwind()
+            .await??;
+        let files = WriteTarget::data(&self.draft.table).data_files(&settled.files)?;
+        // Taking duplicates out publishes nothing new, and leaving them in would count events twice.
+        // So only rows that come back must pass the checks.
+        if let Some(failure) =
+            run.inspector.gate(&self.draft.table, day, &files).await?.filter(|_| settled.returned > 0)
+        {
+            self.draft.hold_back(day, failure);
+            return discard(run, &files, &settled).await;
+        }
+        // A day that is frozen, or needs parsing too, stays so.
+        let known = run.world.statuses[&self.draft.node.name].get(&Some(day));
+        if known.is_none_or(|known| {
+            matches!(known.state, DayState::Built | DayState::Stale) && !World::needs_parsing(known)
+        }) {
+            let status = DayStatus::new(day, DayState::Built, "de-duplicated again, as an earlier day changed");
+            self.draft.outcomes.entry(Some(day)).or_insert(status);
+        }
+        self.accept(day, entry, files, settled);
+        Ok(())
+    }
+
+    async fn stage(&self, world: &World<'_>, day: Day, event_days: &BTreeSet<Day>) -> Result<SettleStage> {
+        let (table, reach) = (&self.draft.table, self.definition.duplicate_reach());
+        let rivals: Vec<_> = self.draft.ledger.rivals(day, event_days, reach).collect();
+        let (zone, reach) = (world.project.file.timezone, reach.unwrap_or(0));
+        let is_near = |file: &&DataFile| {
+            let times = table
+                .schema()
+                .field_by_name(&self.definition.time)
+                .map(|time| icebrew_metadata::file_range(file, time));
+            match times.map(|times| (times.lower, times.upper)) {
+                Some((Some(PrimitiveLiteral::Long(first)), Some(PrimitiveLiteral::Long(last)))) => {
+                    event_days.range(zone.day_of(first) - reach..=zone.day_of(last) + reach).next().is_some()
+                }
+                _ => true,
+            }
+        };
+        let published = self.draft.files_of(rivals.iter().map(|&(day, _)| day).collect::<Vec<_>>().into_iter()).await?;
+        let mut earlier: Vec<_> = published.iter().filter(is_near).map(StoredFile::from).collect();
+        if reach > 0 {
+            earlier.extend(rivals.iter().flat_map(|(_, entry)| entry.shadowed.iter().chain(&entry.outranked)).cloned());
+        }
+        Ok(SettleStage::new(
+            self.definition,
+            WriteTarget::data(table),
+            format!("{}/duplicates", Ledger::folder(table)),
+            earlier,
+        ))
+    }
+
+    /// A string column is added without a new version, yet an object in its place would reject the row.
+    fn new_column_rejects(&self, run: &Run<'_>, day: Day, input: Fingerprint, rejected: u64) -> Option<String> {
+        let (node, before) = (self.draft.node, self.draft.ledger.days.get(&day)?);
+        let more = rejected.checked_sub(before.rejected.unwrap_or(0)).filter(|&more| more > 0)?;
+        let is_only_added =
+            !run.scope.permits(&node.name).rebuild && !matches!(run.world.difference(node), Difference::Refused(_));
+        (is_only_added && before.input == input && before.definition != node.definition.fingerprint()).then(|| {
+            format!(
+                "the changed definition rejects {more} more rows; give new columns `on_error = null`, or pass --rebuild"
+            )
+        })
+    }
+
+    fn accept(&mut self, day: Day, entry: Entry, files: Vec<DataFile>, settled: Settled) {
+        let schema = self.draft.table.schema();
+        let mut nulls: BTreeMap<String, u64> = BTreeMap::new();
+        for (&id, &count) in files.iter().flat_map(DataFile::null_value_counts).filter(|(_, count)| **count > 0) {
+            *nulls.entry(schema.name_by_field_id(id).unwrap_or_default().to_owned()).or_default() += count;
+        }
+        let earlier = self.draft.ledger.earlier_token(day, &entry.event_days, self.definition.duplicate_reach());
+        let companions = settled.shadowed.iter().chain(&settled.outranked).map(|file| file.location.clone()).collect();
+        self.draft.accept(
+            day,
+            Entry { rows: settled.written, earlier, nulls, shadowed: settled.shadowed, ..entry },
+            files,
+            companions,
+        );
+    }
+}
+
+async fn discard(run: &Run<'_>, files: &[DataFile], settled: &Settled) -> Result<()> {
+    let aside = settled.shadowed.iter().chain(&settled.outranked).map(|file| file.location.as_str());
+    let locations: Vec<_> = files.iter().map(DataFile::file_path).chain(aside).collect();
+    Ok(run.world.project.engine().discard(locations).await?)
+}

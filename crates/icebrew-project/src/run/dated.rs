@@ -1,0 +1,80 @@
+//! A dated source: one parse per arrival day, in order, each while the day before is settled.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use icebrew_core::Day;
+
+use super::Work;
+use super::action::ParsedDay;
+use super::source::SourceBuild;
+use crate::state::{Origin, dated_token};
+use crate::{DayState, Result};
+
+impl SourceBuild<'_, '_> {
+    pub(super) async fn build_dated(&mut self) -> Result<()> {
+        let world = &self.run.world;
+        let to_parse: BTreeSet<Day> =
+            self.actions.iter().flat_map(|action| action.to_parse.iter().flatten()).copied().collect();
+        let bytes = to_parse.iter().flat_map(|&day| world.raw_files(self.name, Some(day))).map(|file| file.size).sum();
+        self.run.progress.start(self.name, Work::Bytes(bytes));
+        let built = self.actions.iter().flat_map(|action| action.draft.ledger.days.keys());
+        let days: BTreeSet<Day> = built.chain(&to_parse).copied().collect();
+
+        let mut upcoming = to_parse.iter().copied();
+        let mut parsing = upcoming.next().map(|day| (day, self.start_parse(Some(day))));
+        for day in days {
+            let mut by_action = BTreeMap::new();
+            if let Some((_, parse)) = parsing.take_if(|(parsed_day, _)| *parsed_day == day) {
+                let parsed = parse.join_unwind().await?;
+                parsing = upcoming.next().map(|day| (day, self.start_parse(Some(day))));
+                if let Some(parsed) = self.absorb(Some(day), parsed)? {
+                    by_action = self.rows_by_action(day, parsed).await?;
+                    self.keep_rejects_of_lost_files(day).await?;
+                }
+            }
+            self.settle_day(day, by_action).await?;
+        }
+        Ok(())
+    }
+
+    async fn rows_by_action(
+        &self,
+        day: Day,
+        mut parsed: icebrew_actions::Parsed,
+    ) -> Result<BTreeMap<usize, ParsedDay>> {
+        let world = &self.run.world;
+        let files = world.raw_files(self.name, Some(day));
+        let input = dated_token(world.source(self.name), files);
+        let origin = Origin::store(&world.project.warehouse, world.amounts(self.name, day)).await?;
+        let positions =
+            self.actions.iter().filter(|action| action.to_parse.contains(&Some(day))).map(|action| action.position);
+        let parsed_day = |position| ParsedDay {
+            rows: parsed.rows.remove(&(position, day)).unwrap_or_default(),
+            input,
+            origin: origin.clone(),
+            rejected: parsed
+                .counts
+                .iter()
+                .filter_map(|file| file.actions.get(&position))
+                .map(|counts| counts.rejected)
+                .sum(),
+            hold: self.too_much_bad_input(position, files, &parsed.counts),
+        };
+        Ok(positions.clone().zip(positions.map(parsed_day)).collect())
+    }
+
+    /// A new action may be built from a day on which others are frozen. Their malformed lines must stay.
+    async fn keep_rejects_of_lost_files(&mut self, day: Day) -> Result<()> {
+        let world = &self.run.world;
+        for (node, _) in world.graph.actions_of(self.name) {
+            let state =
+                world.statuses.get(&node.name).and_then(|statuses| statuses.get(&Some(day))).map(|status| status.state);
+            if let Some(entry) =
+                world.ledgers[&node.name].days.get(&day).filter(|_| state.is_none_or(|state| state == DayState::Frozen))
+            {
+                self.rejects.keep_files(world.lost_files(self.name, day, entry).await?);
+            }
+        }
+        Ok(())
+    }
+}

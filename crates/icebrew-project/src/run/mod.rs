@@ -1,0 +1,187 @@
+//! Builds what is stale, upstream first: stage, inspect, commit.
+
+mod action;
+mod dated;
+mod features;
+mod lock;
+mod notes;
+mod publish;
+mod rejects;
+mod scope;
+mod source;
+mod undated;
+
+use std::sync::Arc;
+
+use icebrew_core::Day;
+use icebrew_table::TableName;
+use itertools::Itertools;
+
+pub use self::scope::Days;
+use self::scope::Scope;
+use crate::checks::Inspector;
+use crate::graph::{Graph, Kind, Node};
+use crate::state::{Holds, World};
+use crate::{Accounting, DayState, DayStatus, Project, Result, RunReport, TableReport};
+
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    /// Namespaces or tables. With none, everything.
+    pub targets: Vec<String>,
+    pub days: Days,
+    /// Builds the targets' days even if they are up to date, and accepts a changed definition.
+    pub rebuild: bool,
+    /// Replaces the targets' frozen days with what their remaining raw files give.
+    pub allow_loss: bool,
+    /// Reports what is stale, and builds nothing.
+    pub dry_run: bool,
+}
+
+/// Hears how a run is getting on.
+pub trait Progress: Send + Sync {
+    fn start(&self, _task: &str, _work: Work) {}
+
+    /// In the unit of the current task's [`Work`].
+    fn advance(&self, _amount: u64) {}
+
+    fn message(&self, _text: &str) {}
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Work {
+    Bytes(u64),
+    Days(u64),
+}
+
+/// Shows no progress.
+pub struct Silent;
+
+impl Progress for Silent {}
+
+impl Project {
+    /// An error means that the run could not go on. Days that failed are in the report: see [`RunReport::succeeded`].
+    pub async fn run(&self, options: &RunOptions, progress: Arc<dyn Progress>) -> Result<RunReport> {
+        let graph = Graph::compile(self).await?;
+        let mut scope = Scope::new(&graph, options)?;
+        let _lock = if options.dry_run { None } else { Some(lock::acquire(self, progress.as_ref()).await?) };
+        let world = World::load(self, &graph, |node| scope.includes(&node.name)).await?;
+        scope.accept_definitions(&world)?;
+        let mut run = Run { inspector: Inspector::new(self), world, scope, progress, report: RunReport::default() };
+        let nodes: Vec<_> = graph.nodes.values().filter(|node| run.scope.includes(&node.name)).collect();
+
+        for node in nodes.iter().filter(|node| options.dry_run || node.action().is_some()) {
+            run.survey(node, false).await?;
+        }
+        if !options.dry_run {
+            let sources: Vec<_> =
+                nodes.iter().filter_map(|node| node.action()).map(|action| &action.source).unique().collect();
+            for source in sources {
+                run.build_source(source).await?;
+            }
+            for node in &nodes {
+                if let Kind::Features(set) = &node.kind {
+                    run.survey(node, true).await?;
+                    run.build_features(node, set).await?;
+                }
+            }
+        }
+        Ok(run.finish(&nodes))
+    }
+
+    /// Every day of every table: what is built, stale or failing, and why.
+    pub async fn status(&self) -> Result<Vec<TableReport>> {
+        let graph = Graph::compile(self).await?;
+        let mut world = World::load(self, &graph, |_| true).await?;
+        let mut tables = Vec::new();
+        for node in graph.nodes.values() {
+            let mut statuses = world.survey(node, Default::default(), None, false).await?;
+            if let Some(table) = world.tables.get(&node.name) {
+                Holds::of(table).await?.mark(&mut statuses);
+            }
+            if let crate::state::Difference::Refused(difference) = world.difference(node) {
+                statuses.insert(None, DayStatus::new(None, DayState::Changed, difference));
+            }
+            tables.push(TableReport {
+                table: node.name.clone(),
+                days: statuses.values().cloned().collect(),
+                accounting: None,
+            });
+            world.statuses.insert(node.name.clone(), statuses);
+        }
+        let retired = |name: &TableName| {
+            let days = world.ledgers[name]
+                .days
+                .keys()
+                .map(|&day| DayStatus { state: DayState::Retired, ..DayStatus::built(day) });
+            TableReport { table: name.clone(), days: days.collect(), accounting: None }
+        };
+        tables.extend(graph.retired.iter().map(retired));
+        Ok(tables)
+    }
+}
+
+struct Run<'a> {
+    world: World<'a>,
+    scope: Scope,
+    inspector: Inspector<'a>,
+    progress: Arc<dyn Progress>,
+    report: RunReport,
+}
+
+impl Run<'_> {
+    async fn survey(&mut self, node: &Node, inputs_are_final: bool) -> Result<()> {
+        let permits = self.scope.permits(&node.name);
+        let last = self.scope.last_requested();
+        let mut statuses = self.world.survey(node, permits, last, inputs_are_final).await?;
+        if permits.rebuild || permits.allow_loss {
+            // These flags speak only of the days that were asked for.
+            let mut plain = self.world.survey(node, Default::default(), last, inputs_are_final).await?;
+            plain.retain(|&day, _| !self.scope.is_asked(&node.name, day));
+            statuses.extend(plain);
+        }
+        statuses.extend(
+            self.scope.absent_days(&self.world, node, &statuses).into_iter().map(|status| (status.day, status)),
+        );
+        self.world.statuses.insert(node.name.clone(), statuses);
+        Ok(())
+    }
+
+    /// The days within the run's scope that are stale.
+    fn stale_days(&self, table: &TableName) -> impl Iterator<Item = &DayStatus> {
+        let statuses = self.world.statuses[table].values();
+        statuses
+            .filter(|status| status.state == DayState::Stale && self.scope.covers(table, status.day))
+            .collect::<Vec<_>>()
+            .into_iter()
+    }
+
+    /// Records the outcome of the days that were attempted.
+    fn record(&mut self, table: &TableName, days: Vec<DayStatus>, accounting: Accounting) {
+        let statuses = self.world.statuses.entry(table.clone()).or_default();
+        statuses.retain(|day, _| day.is_some());
+        statuses.extend(days.iter().map(|status| (status.day, status.clone())));
+        self.report.tables.push(TableReport { table: table.clone(), days, accounting: Some(accounting) });
+    }
+
+    fn finish(mut self, nodes: &[&Node]) -> RunReport {
+        let mut attempted = std::mem::take(&mut self.report.tables);
+        for node in nodes {
+            let mut report = match attempted.iter().position(|report| report.table == node.name) {
+                Some(position) => attempted.swap_remove(position),
+                None => TableReport { table: node.name.clone(), days: Vec::new(), accounting: None },
+            };
+            let mut days: std::collections::BTreeMap<Option<Day>, _> =
+                report.days.drain(..).map(|status| (status.day, status)).collect();
+            for status in self.world.statuses[&node.name].values() {
+                if status.state != DayState::Built && self.scope.covers(&node.name, status.day) {
+                    days.insert(status.day, status.clone());
+                }
+            }
+            report.days.extend(days.into_values());
+            if !report.days.is_empty() || report.accounting.is_some() {
+                self.report.tables.push(report);
+            }
+        }
+        RunReport { checks: self.inspector.into_results(), ..self.report }
+    }
+}

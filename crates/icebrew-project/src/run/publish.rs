@@ -1,0 +1,134 @@
+//! A table's staged days, and the one commit that publishes them.
+
+use std::collections::BTreeMap;
+
+use iceberg::spec::DataFile;
+use icebrew_core::{ARRIVAL_DAY, Day};
+use icebrew_table::{Change, Partitions, Table, Warehouse};
+
+use super::Run;
+use crate::graph::Node;
+use crate::state::{Entry, Holds, Ledger, World};
+use crate::{Accounting, DayState, DayStatus, Result, day_ranges};
+
+pub(super) struct Draft<'a> {
+    pub(super) node: &'a Node,
+    /// With the layout that the commit will give it.
+    pub(super) table: Table,
+    /// As it will be committed.
+    pub(super) ledger: Ledger,
+    pub(super) accounting: Accounting,
+    pub(super) outcomes: BTreeMap<Option<Day>, DayStatus>,
+    staged: BTreeMap<Day, Vec<DataFile>>,
+    /// New files of duplicates.
+    companions: Vec<String>,
+}
+
+impl<'a> Draft<'a> {
+    pub(super) async fn open(world: &World<'_>, node: &'a Node) -> Result<Self> {
+        let warehouse = &world.project.warehouse;
+        // The table must be the very version that the ledger was read from, or the commit could miss a conflict.
+        let table = match world.tables.get(&node.name) {
+            Some(table) => warehouse.check_holds(table).map(|()| table.clone())?,
+            None => warehouse.table_for_writing(&node.name, &node.layout).await?,
+        };
+        if table.metadata().current_snapshot().is_some() && !world.tables.contains_key(&node.name) {
+            return Err(icebrew_metadata::MetadataError::Conflict { table: node.name.clone(), what: "the rows" }.into());
+        }
+        let ledger = Ledger { definition: Some(node.definition.clone()), ..world.ledgers[&node.name].clone() };
+        let (accounting, outcomes, staged, companions) = Default::default();
+        Ok(Self { node, table: table.with_layout(&node.layout)?, ledger, accounting, outcomes, staged, companions })
+    }
+
+    pub(super) fn day_column(&self) -> &'static str {
+        if self.node.action().is_some() { ARRIVAL_DAY } else { icebrew_features::DAY }
+    }
+
+    /// The files of `days`, as they will be after the commit.
+    pub(super) async fn files_of(&self, days: impl Iterator<Item = Day>) -> Result<Vec<DataFile>> {
+        let (staged, stored): (Vec<_>, Vec<_>) = days.partition(|day| self.staged.contains_key(day));
+        let mut files: Vec<_> = staged.iter().flat_map(|day| &self.staged[day]).cloned().collect();
+        if !stored.is_empty() {
+            files.extend(self.table.files_in(&Partitions::days(self.day_column(), stored)).await?);
+        }
+        Ok(files)
+    }
+
+    pub(super) fn accept(&mut self, day: Day, entry: Entry, files: Vec<DataFile>, companions: Vec<String>) {
+        self.ledger.days.insert(day, entry);
+        self.staged.insert(day, files);
+        self.companions.extend(companions);
+    }
+
+    pub(super) fn conclude(&mut self, status: DayStatus) {
+        self.outcomes.insert(status.day, status);
+    }
+
+    pub(super) fn hold_back(&mut self, day: impl Into<Option<Day>>, reason: impl Into<String>) {
+        self.conclude(DayStatus::new(day, DayState::HeldBack, reason));
+    }
+
+    pub(super) fn has_holds(&self) -> bool {
+        self.outcomes.values().any(|status| status.state == DayState::HeldBack)
+    }
+
+    /// Commits, if there is anything to commit. Returns the new table and ledger.
+    async fn commit(&mut self, world: &World<'_>) -> Result<Option<(Table, Ledger)>> {
+        let mut committed = None;
+        if let Some(problem) = self.would_lose_columns(world) {
+            self.abandon(&world.project.warehouse, &problem).await?;
+        } else if !self.staged.is_empty() || !self.has_holds() && self.ledger != world.ledgers[&self.node.name] {
+            let days = Partitions::days(self.day_column(), self.staged.keys().copied());
+            let change = Change::replace(days, std::mem::take(&mut self.staged).into_values().flatten().collect());
+            let table = self.ledger.commit(&self.table, change.with_companions(self.companions.drain(..))).await?;
+            committed = Some((table, self.ledger.clone()));
+        }
+        Holds::update(&self.table, &self.outcomes.values().cloned().collect::<Vec<_>>()).await?;
+        Ok(committed)
+    }
+
+    /// Days that are not built anew would show null in a column that is dropped or changes its type.
+    fn would_lose_columns(&self, world: &World) -> Option<String> {
+        let lost = self.node.layout.columns_lost_from(world.tables.get(&self.node.name)?.schema());
+        let is_new = |day: &Day| self.outcomes.get(&Some(*day)).is_some_and(|status| *status == DayStatus::built(*day));
+        let kept: Vec<_> = self.ledger.days.keys().copied().filter(|day| !is_new(day)).collect();
+        (!lost.is_empty() && !kept.is_empty()).then(|| {
+            let (columns, days) = (lost.join("`, `"), day_ranges(kept));
+            format!("{days} cannot be rebuilt, and would lose the column `{columns}`; add a new version, or pass --allow-loss if they are frozen")
+        })
+    }
+
+    async fn abandon(&mut self, warehouse: &Warehouse, problem: &str) -> Result<()> {
+        let staged = std::mem::take(&mut self.staged);
+        let locations: Vec<_> = staged
+            .values()
+            .flatten()
+            .map(DataFile::file_path)
+            .chain(self.companions.iter().map(String::as_str))
+            .collect();
+        warehouse.engine().discard(locations).await?;
+        self.outcomes.retain(|_, status| status.state != DayState::Built);
+        self.hold_back(None, problem);
+        self.accounting.withheld += std::mem::take(&mut self.accounting.written);
+        Ok(())
+    }
+}
+
+impl Run<'_> {
+    /// Stores the check results, then commits each table.
+    pub(super) async fn publish(&mut self, mut drafts: Vec<Draft<'_>>) -> Result<()> {
+        self.inspector.store().await?;
+        // Each commit runs to its end, even if another fails.
+        let commits: Vec<_> = drafts.iter_mut().map(|draft| draft.commit(&self.world)).collect();
+        let committed = futures::future::join_all(commits).await;
+        for (draft, committed) in drafts.into_iter().zip(committed) {
+            let name = &draft.node.name;
+            if let Some((table, ledger)) = committed? {
+                self.world.tables.insert(name.clone(), table);
+                self.world.ledgers.insert(name.clone(), ledger);
+            }
+            self.record(name, draft.outcomes.into_values().collect(), draft.accounting);
+        }
+        Ok(())
+    }
+}

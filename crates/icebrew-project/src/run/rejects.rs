@@ -1,0 +1,57 @@
+//! A source's new rejects, until they replace the old ones.
+
+use std::collections::BTreeSet;
+
+use datafusion::logical_expr::lit;
+use iceberg::spec::DataFile;
+use icebrew_actions::{rejects_layout, rejects_partitions};
+use icebrew_core::Day;
+use icebrew_table::{Change, FileDescription, StoredFile, Table, TableName, Warehouse, WriteTarget, column};
+
+use crate::Result;
+use crate::graph::REJECTS;
+
+pub(super) struct Rejects {
+    table: Table,
+    files: Vec<DataFile>,
+    /// Arrival days and actions. `None` is for malformed lines.
+    replaced: Vec<(Option<Day>, Option<String>)>,
+    kept_files: BTreeSet<String>,
+}
+
+impl Rejects {
+    pub(super) async fn open(warehouse: &Warehouse, source: &str) -> Result<Self> {
+        let table = warehouse.table_for_writing(&TableName::new(REJECTS, source), &rejects_layout()?).await?;
+        Ok(Self { table, files: Vec::new(), replaced: Vec::new(), kept_files: BTreeSet::new() })
+    }
+
+    pub(super) fn target(&self) -> WriteTarget {
+        WriteTarget::data(&self.table)
+    }
+
+    /// Takes all rejects that parsing `day` for `actions` gave.
+    pub(super) fn replace(&mut self, day: Option<Day>, actions: Vec<String>, files: &[FileDescription]) -> Result<()> {
+        self.replaced.extend(actions.into_iter().map(Some).chain([None]).map(|action| (day, action)));
+        self.files.extend(self.target().data_files(files)?);
+        Ok(())
+    }
+
+    /// Keeps the old rejects of raw files that are lost, and so were not parsed again.
+    pub(super) fn keep_files(&mut self, names: impl IntoIterator<Item = String>) {
+        self.kept_files.extend(names);
+    }
+
+    pub(super) async fn commit(mut self, warehouse: &Warehouse) -> Result<()> {
+        let partitions = rejects_partitions(self.replaced.iter().map(|(day, action)| (*day, action.as_deref())));
+        let old: Vec<_> = self.table.files_in(&partitions).await?.iter().map(StoredFile::from).collect();
+        if old.is_empty() && self.files.is_empty() {
+            return Ok(());
+        }
+        if !self.kept_files.is_empty() {
+            let is_kept = column("file").in_list(self.kept_files.iter().map(lit).collect(), false);
+            let kept = warehouse.engine().read_files(self.table.schema(), old)?.filter(is_kept)?;
+            self.files.extend(warehouse.stage(&self.table, kept).await?);
+        }
+        Ok(self.table.commit(&Change::replace(partitions, self.files)).await.map(drop)?)
+    }
+}

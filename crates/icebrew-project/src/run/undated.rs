@@ -1,0 +1,124 @@
+//! An undated source: one parse of all files, after which only the days that changed are written.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use icebrew_actions::{DayRows, Parsed};
+use icebrew_core::Day;
+
+use super::Work;
+use super::action::ParsedDay;
+use super::source::SourceBuild;
+use crate::Result;
+use crate::state::{Amounts, Origin, frozen_status, undated_token};
+
+impl SourceBuild<'_, '_> {
+    pub(super) async fn build_undated(&mut self) -> Result<()> {
+        let files = self.run.world.raw_files(self.name, None);
+        let mut days: BTreeMap<Day, BTreeMap<usize, ParsedDay>> = BTreeMap::new();
+        let mut complete = Vec::new();
+        if self.actions.iter().any(|action| action.to_parse.contains(&None)) {
+            self.run.progress.start(self.name, Work::Bytes(files.iter().map(|file| file.size).sum()));
+            let parsed = self.start_parse(None).join_unwind().await?;
+            if let Some(mut parsed) = self.absorb(None, parsed)? {
+                for number in 0..self.actions.len() {
+                    if self.actions[number].to_parse.contains(&None)
+                        && self.sort_out(number, &mut parsed, &mut days).await?
+                    {
+                        complete.push(number);
+                    }
+                }
+            }
+        }
+        for day in self.actions.iter().flat_map(|action| action.draft.ledger.days.keys()) {
+            days.entry(*day).or_default();
+        }
+        for (day, by_action) in days {
+            self.settle_day(day, by_action).await?;
+        }
+        for (number, action) in
+            self.actions.iter_mut().enumerate().filter(|(_, action)| action.to_parse.contains(&None))
+        {
+            action.draft.ledger.whole_source =
+                (complete.contains(&number) && !action.draft.has_holds()).then(|| undated_token(files));
+        }
+        Ok(())
+    }
+
+    /// Adds one action's changed days to `days`. Returns false if it left out any that are outside the run's range.
+    async fn sort_out(
+        &mut self,
+        number: usize,
+        parsed: &mut Parsed,
+        days: &mut BTreeMap<Day, BTreeMap<usize, ParsedDay>>,
+    ) -> Result<bool> {
+        let (run, position, node) = (self.run, self.actions[number].position, self.actions[number].draft.node);
+        let (files, warehouse) = (run.world.raw_files(self.name, None), &run.world.project.warehouse);
+        let holds: Vec<_> = (0..files.len())
+            .map(|file| self.too_much_bad_input(position, &files[file..=file], &parsed.counts[file..=file]))
+            .collect();
+        let draft = &mut self.actions[number].draft;
+
+        let mut contributors: BTreeMap<Day, Vec<(usize, u64)>> =
+            draft.ledger.days.keys().map(|&day| (day, Vec::new())).collect();
+        for (file, counts) in parsed.counts.iter().enumerate() {
+            let own_days = counts.days.get(&position);
+            own_days
+                .into_iter()
+                .flatten()
+                .for_each(|(&day, &rows)| contributors.entry(day).or_default().push((file, rows)));
+            // Nothing tells which days such a file was meant for.
+            if let (None, Some(hold)) = (own_days, &holds[file]) {
+                draft.hold_back(None, hold);
+            }
+        }
+        let present: HashSet<_> = files.iter().map(|file| file.name.as_str()).collect();
+        let (definition, mut complete, mut lost_files) = (node.definition.fingerprint(), true, BTreeSet::new());
+        let was_frozen = std::mem::take(&mut draft.ledger.frozen);
+        for (day, contributors) in contributors {
+            let rows: DayRows = parsed.rows.remove(&(position, day)).unwrap_or_default();
+            let input = undated_token(contributors.iter().map(|&(file, _)| &files[file]));
+            let amounts: Amounts = contributors.iter().map(|&(file, rows)| (files[file].name.clone(), rows)).collect();
+            let permits = if run.scope.is_asked(&node.name, Some(day)) {
+                run.scope.permits(&node.name)
+            } else {
+                Default::default()
+            };
+            let entry = draft.ledger.days.get(&day);
+            let lost =
+                match entry.filter(|_| !permits.allow_loss).and_then(|entry| Some((entry, entry.origin.as_ref()?))) {
+                    // A file that was overwritten with newer events has lost the old ones. But under another
+                    // definition the same events may well give fewer rows.
+                    Some((entry, origin)) if entry.definition == definition => {
+                        origin.lost(warehouse, |name| amounts.get(name).copied()).await?
+                    }
+                    Some((entry, origin)) if entry.input != input => {
+                        let is_whole = |name: &str| {
+                            present.contains(name)
+                                && !was_frozen.get(&day).is_some_and(|lost| lost.iter().any(|lost| lost == name))
+                        };
+                        origin.lost(warehouse, |name| is_whole(name).then_some(u64::MAX)).await?
+                    }
+                    _ => Vec::new(),
+                };
+            let is_fresh =
+                entry.is_some_and(|entry| (entry.definition, entry.input) == (definition, input)) && !permits.rebuild;
+            let is_covered = run.scope.covers(&node.name, Some(day));
+            if lost.is_empty() && !is_fresh && is_covered {
+                let hold = contributors.iter().find_map(|&(file, _)| holds[file].clone());
+                let origin = Origin::store(warehouse, amounts).await?;
+                days.entry(day).or_default().insert(position, ParsedDay { rows, input, origin, rejected: 0, hold });
+                continue;
+            }
+            // The accounting covers only the days that are built.
+            draft.accounting.rows -= rows.count();
+            complete &= is_fresh || !lost.is_empty();
+            if !lost.is_empty() {
+                draft.conclude(frozen_status(day, &lost));
+                lost_files.extend(lost.iter().filter(|name| !present.contains(name.as_str())).cloned());
+                draft.ledger.frozen.insert(day, lost);
+            }
+        }
+        self.rejects.keep_files(lost_files);
+        Ok(complete)
+    }
+}

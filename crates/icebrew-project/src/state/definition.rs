@@ -1,0 +1,125 @@
+//! A version means one thing: the definition that was built, and how another differs from it.
+
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use icebrew_core::{Fingerprint, Zone};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::World;
+use crate::graph::Node;
+
+/// A definition with its keys sorted and its SQL evenly spaced, so that layout and comments do not count.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Definition(Value);
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Difference {
+    None,
+    /// Columns were added that cannot change the rows.
+    AddedColumns,
+    /// The text says what changed, and what that affects.
+    Refused(String),
+}
+
+impl Definition {
+    pub(crate) fn of(definition: &impl Serialize, timezone: Zone) -> Self {
+        let mut value = serde_json::json!(definition);
+        value["timezone"] = timezone.name().into();
+        even_out_sql(&mut value);
+        value.sort_all_objects();
+        Self(value)
+    }
+
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&self.0)
+    }
+}
+
+impl World<'_> {
+    pub(crate) fn difference(&self, node: &Node) -> Difference {
+        let ledger = &self.ledgers[&node.name];
+        let Some(built) =
+            ledger.definition.as_ref().filter(|built| **built != node.definition && !ledger.days.is_empty())
+        else {
+            return Difference::None;
+        };
+        let mut changes = Vec::new();
+        compare(&mut Vec::new(), Some(&built.0), Some(&node.definition.0), &mut changes);
+        let refusal = |(path, before, after): Change| match (path.as_slice(), before, node.action()) {
+            (["columns", column], None, Some(action)) => {
+                let mut alone = action.clone();
+                alone.columns.retain(|name, _| name == column || built.0["columns"].get(name).is_some());
+                alone
+                    .effect_of_adding(column)
+                    .map(|effect| format!("the new column `{column}` can change the rows: {effect}"))
+            }
+            _ => {
+                let show = |value: Option<&Value>| value.map_or("nothing".to_owned(), Value::to_string);
+                Some(format!("{}: {} -> {}", self.label(node, &path), show(before), show(after)))
+            }
+        };
+        let refusals: Vec<_> = changes.into_iter().filter_map(refusal).collect();
+        if refusals.is_empty() {
+            return Difference::AddedColumns;
+        }
+        let downstream = self.graph.downstream(&node.name).into_iter().map(|name| format!(", {name}")).join("");
+        Difference::Refused(format!(
+            "`{}` has changed since it was built:\n  {}\n  This affects its built days ({}){downstream}.",
+            node.name,
+            refusals.join("\n  "),
+            crate::day_ranges(ledger.days.keys().copied())
+        ))
+    }
+
+    /// A place in a definition, with the parser that gives it.
+    fn label(&self, node: &Node, path: &[&str]) -> String {
+        let key = path.iter().filter(|key| **key != "parser").join(".");
+        let columns = node
+            .action()
+            .and_then(|_| self.project.registry.action(&node.name.table).ok())
+            .map(|action| action.parse_columns());
+        match (path, columns.as_ref()) {
+            (["columns", column, ..], Some(columns)) if let Some(parser) = columns.parsers.get(*column) => {
+                format!("{key} (parser {parser})")
+            }
+            _ => key,
+        }
+    }
+}
+
+type Change<'a> = (Vec<&'a str>, Option<&'a Value>, Option<&'a Value>);
+
+fn compare<'a>(
+    path: &mut Vec<&'a str>,
+    before: Option<&'a Value>,
+    after: Option<&'a Value>,
+    changes: &mut Vec<Change<'a>>,
+) {
+    match (before, after) {
+        (Some(Value::Object(before)), Some(Value::Object(after))) => {
+            for key in before.keys().chain(after.keys()).unique() {
+                path.push(key);
+                compare(path, before.get(key), after.get(key), changes);
+                path.pop();
+            }
+        }
+        _ if before != after => changes.push((path.clone(), before, after)),
+        _ => {}
+    }
+}
+
+fn even_out_sql(value: &mut Value) {
+    let Value::Object(members) = value else { return };
+    for (key, member) in members {
+        match member {
+            Value::String(sql) if key == "sql" || key == "where" => {
+                if let Ok(tokens) = Tokenizer::new(&GenericDialect, sql).with_unescape(false).tokenize() {
+                    *sql = tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).join(" ");
+                }
+            }
+            member => even_out_sql(member),
+        }
+    }
+}

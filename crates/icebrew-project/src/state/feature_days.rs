@@ -1,0 +1,152 @@
+//! Which days of a feature set are stale, and which are blocked by their inputs.
+
+use std::collections::BTreeSet;
+
+use icebrew_core::{Day, Fingerprint};
+use icebrew_features::Window;
+use icebrew_table::TableName;
+use itertools::Itertools;
+
+use super::action_days::why_stale;
+use super::{Permits, World};
+use crate::graph::Node;
+use crate::{DayState, DayStatus};
+
+/// The days of one input.
+struct InputDays {
+    name: TableName,
+    window: Window,
+    /// All days that it should have, built or not.
+    days: BTreeSet<Day>,
+    /// Those that are not built, with their state. `None` stands for every day.
+    unbuilt: std::collections::BTreeMap<Option<Day>, DayState>,
+}
+
+impl World<'_> {
+    pub(super) fn feature_days(
+        &self,
+        node: &Node,
+        permits: Permits,
+        last: Option<Day>,
+        inputs_are_final: bool,
+    ) -> Vec<DayStatus> {
+        let (ledger, today) = (&self.ledgers[&node.name], self.project.file.timezone.today());
+        let timed =
+            node.inputs().into_iter().filter_map(|(input, window)| Some((self.graph.nodes.get(&input)?, window)));
+        let mut inputs: Vec<_> = timed.map(|(input, window)| self.input_days(input, window, last)).collect();
+        let mut days: BTreeSet<_> =
+            inputs.iter().flat_map(|input| &input.days).chain(ledger.days.keys()).copied().collect();
+        if inputs.is_empty() {
+            days.insert(last.unwrap_or(today - 1));
+        }
+        let end = days.last().copied();
+        inputs.iter_mut().for_each(|input| self.find_unbuilt(input, end));
+
+        let definition = node.definition.fingerprint();
+        let status = |day: Day| {
+            if day >= today {
+                return DayStatus::new(day, DayState::Waiting, "the day has not ended");
+            }
+            let mut unbuilt = inputs.iter().flat_map(|input| {
+                let covered = input.unbuilt.range(Some(input.window.first_day(day))..=Some(day));
+                input
+                    .unbuilt
+                    .get_key_value(&None)
+                    .into_iter()
+                    .chain(covered)
+                    .map(move |(&day, &state)| (input, day, state))
+            });
+            if let Some((input, input_day, state)) =
+                unbuilt.clone().find(|(.., state)| inputs_are_final || *state != DayState::Stale)
+            {
+                // Waiting for the day itself is normal. Waiting for an earlier one holds up all that follow.
+                let is_due = state == DayState::Waiting && input_day.is_none_or(|input_day| input_day == day);
+                let what = input_day.iter().map(|day| format!("{day} of ")).join("");
+                return DayStatus::new(
+                    day,
+                    if is_due { state } else { DayState::Blocked },
+                    format!("{what}`{}` is {state}", input.name),
+                );
+            }
+            let reason = ledger.days.get(&day).map_or(Some("not built yet"), |entry| {
+                why_stale(entry, definition, self.feature_token(node, day), permits, "its inputs changed")
+            });
+            let reason = reason.or(unbuilt.next().map(|_| "its inputs are stale"));
+            reason.map_or(DayStatus::built(day), |reason| DayStatus::new(day, DayState::Stale, reason))
+        };
+        let whole = inputs.iter().find_map(|input| Some((input, *input.unbuilt.get(&None)?))).map(|(input, state)| {
+            let own = if state == DayState::Waiting || state == DayState::Stale && !inputs_are_final {
+                state
+            } else {
+                DayState::Blocked
+            };
+            DayStatus::new(None, own, format!("`{}` is {state}", input.name))
+        });
+        whole.into_iter().chain(days.into_iter().map(status)).collect()
+    }
+
+    /// Stands for all input rows that `day` can see.
+    pub(crate) fn feature_token(&self, node: &Node, day: Day) -> Fingerprint {
+        let token = |(input, window): (TableName, Window)| {
+            let (first, built) = (window.first_day(day), &self.ledgers[&input].days);
+            let seen: Vec<_> = match self.graph.nodes.get(&input).map(Node::action) {
+                // An event arrives at most a day before it happens.
+                Some(Some(_)) => built
+                    .range(first - 1..=day)
+                    .filter(|(_, entry)| entry.event_days.range(first..=day).next().is_some())
+                    .collect(),
+                Some(None) => built.range(first..=day).collect(),
+                None => {
+                    return Fingerprint::of(
+                        &self.tables.get(&input).map(|table| table.metadata().current_snapshot_id()),
+                    );
+                }
+            };
+            Fingerprint::of(&seen.into_iter().map(|(day, entry)| (day, entry.token())).collect::<Vec<_>>())
+        };
+        Fingerprint::of(&node.inputs().into_iter().sorted().map(token).collect::<Vec<_>>())
+    }
+
+    fn input_days(&self, input: &Node, window: Window, last: Option<Day>) -> InputDays {
+        let days = match input.action() {
+            Some(action) if self.source(&action.source).is_dated() => {
+                let known = self.source_days(&action.source).into_iter();
+                known
+                    .flat_map(|known| known.start().through(last.map_or(*known.end(), |last| last.max(*known.end()))))
+                    .collect()
+            }
+            // Days on which the source had other events count too, so that a rare event's windows keep moving.
+            Some(action) => self
+                .graph
+                .actions_of(&action.source)
+                .flat_map(|(node, _)| self.ledgers[&node.name].days.keys())
+                .copied()
+                .collect(),
+            None => self.statuses[&input.name].keys().flatten().copied().collect(),
+        };
+        InputDays { name: input.name.clone(), window, days, unbuilt: Default::default() }
+    }
+
+    fn find_unbuilt(&self, input: &mut InputDays, end: Option<Day>) {
+        let (node, statuses) = (&self.graph.nodes[&input.name], &self.statuses[&input.name]);
+        let known = statuses.values().filter(|status| !matches!(status.state, DayState::Built | DayState::Frozen));
+        input.unbuilt.extend(known.map(|status| (status.day, status.state)));
+        // A dated source has every day from its first on. So has a feature set, past the last that it has.
+        let (first, skipped) = match node.action().map(|action| self.source(&action.source)) {
+            Some(source) if source.is_dated() => (input.days.first().copied(), &source.skip_days[..]),
+            Some(_) => (None, &[][..]),
+            None => (input.days.last().copied().filter(|_| self.is_dated(node)), &[][..]),
+        };
+        let due = first.zip(end).into_iter().flat_map(|(first, end)| first.through(end));
+        let missing = due.filter(|day| !statuses.contains_key(&Some(*day)) && !skipped.contains(day));
+        input.unbuilt.extend(missing.map(|day| (Some(day), DayState::Missing)));
+    }
+
+    /// Whether the table is built from any dated source.
+    fn is_dated(&self, node: &Node) -> bool {
+        let inputs = node.inputs();
+        let mut inputs = inputs.iter().filter_map(|(input, _)| self.graph.nodes.get(input));
+        node.action().is_some_and(|action| self.source(&action.source).is_dated())
+            || inputs.any(|input| self.is_dated(input))
+    }
+}

@@ -1,0 +1,57 @@
+use std::collections::BTreeMap;
+
+use icebrew_core::Day;
+use icebrew_table::Table;
+use serde::{Deserialize, Serialize};
+
+use super::ledger::{encode_record, read_record};
+use super::{Ledger, Statuses};
+use crate::{DayState, DayStatus, ProjectError, Result};
+
+/// Why days were last held back, for `status`. It lies beside the table, since such a day commits nothing.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Holds(Vec<(Option<Day>, String)>);
+
+impl Holds {
+    fn location(table: &Table) -> String {
+        format!("{}/held-back.json", Ledger::folder(table))
+    }
+
+    pub(crate) async fn of(table: &Table) -> Result<Self> {
+        match read_record(table.storage(), &Self::location(table)).await {
+            Err(ProjectError::Table(icebrew_table::TableError::Io(error))) if error.is_not_found() => {
+                Ok(Self::default())
+            }
+            holds => holds,
+        }
+    }
+
+    /// Records the outcome of the days that a run attempted.
+    pub(crate) async fn update(table: &Table, attempted: &[DayStatus]) -> Result<()> {
+        let before = Self::of(table).await?;
+        let mut reasons: BTreeMap<_, _> = before.0.iter().filter(|(day, _)| day.is_some()).cloned().collect();
+        for status in attempted {
+            reasons.remove(&status.day);
+            reasons.extend(
+                status.reason.clone().filter(|_| status.state == DayState::HeldBack).map(|reason| (status.day, reason)),
+            );
+        }
+        let (after, location) = (Self(reasons.into_iter().collect()), Self::location(table));
+        if after != before {
+            table.storage().replace(&location, encode_record(&location, &after)?).await?;
+        }
+        Ok(())
+    }
+
+    /// Shows days that are still stale as held back.
+    pub(crate) fn mark(self, statuses: &mut Statuses) {
+        let is_stale =
+            |statuses: &Statuses, day| statuses.get(&day).is_some_and(|status| status.state == DayState::Stale);
+        let all_are_stale = is_stale(statuses, None);
+        for (day, reason) in self.0 {
+            if all_are_stale || is_stale(statuses, day) {
+                statuses.insert(day, DayStatus::new(day, DayState::HeldBack, reason));
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The record of what each day of a table was built from.
+//!
+//! It is a JSON file that the snapshot's summary points to, so it commits with the rows and follows a rollback.
+//! Inline, it would be repeated in every snapshot of the metadata file.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use icebrew_core::{Day, Fingerprint};
+use icebrew_io::Storage;
+use icebrew_table::{Change, StoredFile, Table};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Definition, Origin};
+use crate::{ProjectError, Result};
+
+/// The version of every record file under `_icebrew`.
+const FORMAT: u32 = 1;
+const PROPERTY: &str = "ledger";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Ledger {
+    pub(crate) definition: Option<Definition>,
+    pub(crate) days: BTreeMap<Day, Entry>,
+    /// For an undated source: the token of all its files, when each of their days was dealt with.
+    pub(crate) whole_source: Option<Fingerprint>,
+    /// For an undated source: the days then found to be frozen, with the files that they lost.
+    pub(crate) frozen: BTreeMap<Day, Vec<String>>,
+    pub(crate) event_types: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Entry {
+    pub(crate) definition: Fingerprint,
+    /// The token of the raw files, or of a feature set's input days.
+    pub(crate) input: Fingerprint,
+    pub(crate) rows: u64,
+    /// The token of the earlier arrival days that the rows were de-duplicated against.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) earlier: Option<Fingerprint>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) origin: Option<Origin>,
+    /// Of the duplicates too.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) event_days: BTreeSet<Day>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) rejected: Option<u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) nulls: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) shadowed: Vec<StoredFile>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) outranked: Vec<StoredFile>,
+}
+
+impl Entry {
+    /// Equal tokens mean equal rows.
+    pub(crate) fn token(&self) -> (Fingerprint, Fingerprint, Option<Fingerprint>) {
+        (self.definition, self.input, self.earlier)
+    }
+}
+
+impl Ledger {
+    /// Other engines' clean-ups skip folders that start with `_`.
+    pub(crate) fn folder(table: &Table) -> String {
+        format!("{}/_icebrew", table.metadata().location())
+    }
+
+    pub(crate) async fn of(table: Option<&Table>) -> Result<Self> {
+        match table.and_then(|table| Some((table, table.carried_value(PROPERTY)?))) {
+            Some((table, name)) => read_record(table.storage(), &format!("{}/{name}", Self::folder(table))).await,
+            None => Ok(Self::default()),
+        }
+    }
+
+    /// Commits `change` and this ledger together. It conflicts with any other commit of a ledger.
+    pub(crate) async fn commit(&self, table: &Table, change: Change) -> Result<Table> {
+        let name = format!("ledger-{}.json", uuid::Uuid::now_v7());
+        let location = format!("{}/{name}", Self::folder(table));
+        table.storage().create(&location, encode_record(&location, self)?).await?;
+        Ok(table.commit(&change.carrying(PROPERTY, name).with_companions([location])).await?)
+    }
+
+    /// The arrival days before `day` that may hold duplicates of its events.
+    pub(crate) fn rivals<'a>(
+        &'a self,
+        day: Day,
+        event_days: &'a BTreeSet<Day>,
+        reach: Option<i32>,
+    ) -> impl Iterator<Item = (Day, &'a Entry)> {
+        // An event arrives at most a day before it happens.
+        let span = event_days.first().zip(reach).map(|(&first, reach)| ((first - reach - 1).min(day)..day, reach));
+        span.into_iter().flat_map(move |(days, reach)| {
+            let is_near = move |other: &Day| event_days.range(*other - reach..=*other + reach).next().is_some();
+            self.days
+                .range(days)
+                .filter(move |(_, entry)| entry.event_days.iter().any(is_near))
+                .map(|(&day, entry)| (day, entry))
+        })
+    }
+
+    /// What [`Entry::earlier`] must be for a day to be settled.
+    pub(crate) fn earlier_token(
+        &self,
+        day: Day,
+        event_days: &BTreeSet<Day>,
+        reach: Option<i32>,
+    ) -> Option<Fingerprint> {
+        let rivals: Vec<_> =
+            self.rivals(day, event_days, reach).map(|(day, entry)| (day, entry.definition, entry.input)).collect();
+        (!rivals.is_empty()).then(|| Fingerprint::of(&rivals))
+    }
+
+    pub(crate) fn is_unsettled(&self, day: Day, reach: Option<i32>) -> bool {
+        self.days.get(&day).is_some_and(|entry| entry.earlier != self.earlier_token(day, &entry.event_days, reach))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record<T> {
+    format: u32,
+    content: T,
+}
+
+pub(super) fn encode_record(location: &str, content: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(&Record { format: FORMAT, content }).map_err(|error| invalid_record(location, error))
+}
+
+pub(super) async fn read_record<T: DeserializeOwned>(storage: &Storage, location: &str) -> Result<T> {
+    let json = storage.read(location).await?;
+    let record: Record<&serde_json::value::RawValue> =
+        serde_json::from_slice(&json).map_err(|error| invalid_record(location, error))?;
+    if record.format != FORMAT {
+        return Err(invalid_record(
+            location,
+            format!("it has format {}, from a newer icebrew; upgrade this one", record.format),
+        ));
+    }
+    serde_json::from_str(record.content.get()).map_err(|error| invalid_record(location, error))
+}
+
+fn invalid_record(location: &str, problem: impl ToString) -> ProjectError {
+    ProjectError::InvalidRecord { location: location.to_owned(), problem: problem.to_string() }
+}

@@ -1,0 +1,101 @@
+use std::num::NonZero;
+use std::sync::Arc;
+
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use icebrew_core::Zone;
+use icebrew_io::Storage;
+
+use crate::Result;
+
+/// The name of the SQL catalog that holds every table.
+pub(crate) const CATALOG: &str = "icebrew";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// Where days begin, and the zone of a time written without one.
+    pub zone: Zone,
+    /// Bytes of rows to hold in memory. Work that needs more spills to the temporary folder.
+    pub memory_limit: usize,
+    pub cores: usize,
+}
+
+impl Default for Settings {
+    /// UTC, every core, and half of the machine's or the container's memory.
+    fn default() -> Self {
+        let mut system = sysinfo::System::new();
+        system.refresh_memory();
+        let memory = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+        Self {
+            zone: Zone::UTC,
+            memory_limit: usize::try_from(memory / 2).unwrap_or(usize::MAX),
+            cores: std::thread::available_parallelism().map_or(1, NonZero::get),
+        }
+    }
+}
+
+/// What reading and writing rows takes: storage, memory and cores. It needs no catalog. Clones share all of it.
+#[derive(Clone, Debug)]
+pub struct Engine {
+    storage: Storage,
+    settings: Settings,
+    blank: Arc<SessionState>,
+}
+
+impl Engine {
+    pub fn new(storage: Storage, settings: Settings) -> Result<Self> {
+        // The other half is for the writers that take a query's rows.
+        let pool = FairSpillPool::new(settings.memory_limit / 2);
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(pool))
+            .with_max_temp_directory_size(u64::MAX)
+            .with_object_list_cache_limit(0)
+            .build_arc()?;
+        runtime.register_object_store(Self::store_url()?.as_ref(), storage.object_store());
+        let mut config = SessionConfig::new()
+            .with_target_partitions(settings.cores)
+            .with_default_catalog_and_schema(CATALOG, "default")
+            .with_information_schema(true);
+        config.options_mut().execution.time_zone = Some(crate::types::zone_name(settings.zone).to_owned());
+        let blank =
+            SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features().build();
+        Ok(Self { storage, settings, blank: Arc::new(blank) })
+    }
+
+    pub(crate) fn store_url() -> datafusion::error::Result<ObjectStoreUrl> {
+        ObjectStoreUrl::parse("icebrew://storage")
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.settings
+    }
+
+    pub fn zone(&self) -> Zone {
+        self.settings.zone
+    }
+
+    /// How many memory-hungry jobs to run side by side.
+    pub fn lanes(&self) -> usize {
+        const SMALLEST_SHARE: usize = 256 << 20;
+        self.settings.cores.min(self.settings.memory_limit / SMALLEST_SHARE).max(1)
+    }
+
+    pub(crate) fn state(&self) -> &SessionState {
+        &self.blank
+    }
+
+    /// A SQL session with no tables in it.
+    pub fn session(&self) -> SessionContext {
+        let catalogs = Arc::new(datafusion::catalog::MemoryCatalogProviderList::new());
+        let config = self.blank.config().clone().with_create_default_catalog_and_schema(true);
+        let state = SessionStateBuilder::new_from_existing(SessionState::clone(&self.blank));
+        SessionContext::new_with_state(state.with_config(config).with_catalog_list(catalogs).build())
+    }
+}

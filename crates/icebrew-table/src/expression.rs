@@ -1,0 +1,109 @@
+//! SQL expressions over the rows of one batch.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::datatypes::{DataType, Schema};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, plan_datafusion_err};
+use datafusion::logical_expr::{Expr, Volatility, ident, lit};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::scalar::ScalarValue;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use icebrew_core::{Day, Zone};
+
+use crate::{Engine, Result, TableError};
+
+/// A compiled expression that gives one value per row.
+#[derive(Clone, Debug)]
+pub struct RowExpression {
+    physical: Arc<dyn PhysicalExpr>,
+    data_type: DataType,
+}
+
+impl Engine {
+    /// Parses one SQL expression over the columns of `schema`.
+    pub fn parse_expression(&self, sql: &str, schema: &Schema) -> Result<Expr> {
+        // DataFusion stops at the first word that it cannot use, which would drop the rest of `a > 1 b < 2`.
+        let whole = Parser::new(&GenericDialect).try_with_sql(sql).and_then(|mut parser| {
+            parser.parse_expr()?;
+            parser.expect_token(&Token::EOF)
+        });
+        whole.map_err(|error| plan_datafusion_err!("{error}"))?;
+        Ok(self.state().create_logical_expr(sql, &DFSchema::try_from(schema.clone())?)?)
+    }
+
+    /// Parses an expression that must be true or false.
+    pub fn parse_condition(&self, sql: &str, schema: &Schema) -> Result<Expr> {
+        let condition = self.parse_expression(sql, schema)?;
+        match self.compile(condition.clone(), schema)?.data_type {
+            DataType::Boolean => Ok(condition),
+            other => Err(plan_datafusion_err!("`{sql}` gives {other}, not true or false").into()),
+        }
+    }
+
+    pub fn compile(&self, expression: Expr, schema: &Schema) -> Result<RowExpression> {
+        use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
+
+        let columns = Arc::new(DFSchema::try_from(schema.clone())?);
+        let context = SimplifyContext::builder()
+            .with_schema(Arc::clone(&columns))
+            .with_config_options(Arc::clone(self.state().config_options()))
+            .with_current_time()
+            .build();
+        // Some functions, such as `coalesce`, run only in their simplified form.
+        let simplifier = ExprSimplifier::new(context);
+        let expression = simplifier.simplify(simplifier.coerce(expression, &columns)?)?;
+        let physical = self.state().create_physical_expr(expression, &columns)?;
+        Ok(RowExpression { data_type: physical.data_type(schema)?, physical })
+    }
+}
+
+impl RowExpression {
+    pub fn data_type(&self) -> &DataType {
+        &self.data_type
+    }
+
+    pub fn evaluate(&self, rows: &RecordBatch) -> Result<ArrayRef> {
+        Ok(self.physical.evaluate(rows)?.into_array(rows.num_rows())?)
+    }
+
+    /// The rows for which a condition is true. Null counts as false.
+    pub fn holds(&self, rows: &RecordBatch) -> Result<BooleanArray> {
+        let values = arrow::compute::cast(&self.evaluate(rows)?, &DataType::Boolean)?;
+        let values = values.as_boolean();
+        Ok(if values.null_count() == 0 { values.clone() } else { arrow::compute::prep_null_mask_filter(values) })
+    }
+}
+
+/// Refuses functions such as `now()` and `random()`.
+pub fn check_repeatable(expression: &Expr) -> Result<()> {
+    let mut changing = None;
+    expression.apply(|part| match part {
+        Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable => {
+            changing = Some(call.name().to_owned());
+            Ok(TreeNodeRecursion::Stop)
+        }
+        _ => Ok(TreeNodeRecursion::Continue),
+    })?;
+    changing.map_or(Ok(()), |name| Err(TableError::NotRepeatable(name)))
+}
+
+/// The column of exactly this name, whatever its letter case or dots.
+pub fn column(name: &str) -> Expr {
+    ident(name)
+}
+
+pub fn day_literal(day: Day) -> Expr {
+    lit(ScalarValue::Date32(Some(day.epoch_days())))
+}
+
+/// True where `time`, a timestamp with a zone, falls on a day from `first` to `last`.
+pub fn within_days(time: Expr, zone: Zone, first: Day, last: Day) -> Expr {
+    let instant =
+        |micros| lit(ScalarValue::TimestampMicrosecond(Some(micros), Some(crate::types::zone_name(zone).into())));
+    let instants = zone.instants(first, last);
+    time.clone().gt_eq(instant(instants.start)).and(time.lt(instant(instants.end)))
+}

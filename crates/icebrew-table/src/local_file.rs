@@ -1,0 +1,132 @@
+//! A user's Parquet, CSV or JSON Lines file as rows to query.
+
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, BufReader, Seek};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::streaming::PartitionStream;
+use datafusion::prelude::DataFrame;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+use crate::{CsvFile, Engine, Result, TableError, decode_text, external};
+
+type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
+#[derive(Clone, Copy, Debug)]
+enum Format {
+    Parquet,
+    Csv,
+    Json,
+}
+
+impl Engine {
+    /// Reads a file by its extension. Text formats take their column types from all of their rows.
+    pub async fn read_local_file(&self, path: &Path) -> Result<DataFrame> {
+        let (name, path) = (path.display().to_string(), path.to_owned());
+        let file = tokio::task::spawn_blocking(move || LocalFile::open(&path)).await?;
+        let file = file.map_err(|problem| TableError::InvalidFile { file: name, problem: problem.to_string() })?;
+        let table = StreamingTable::try_new(Arc::clone(&file.schema), vec![Arc::new(file)])?;
+        Ok(self.session().read_table(Arc::new(table))?)
+    }
+}
+
+#[derive(Clone, Debug)]
+struct LocalFile {
+    name: String,
+    format: Format,
+    schema: SchemaRef,
+    /// The file, or for text a temporary copy in the one dialect that Arrow reads. Scans take turns with it.
+    content: Arc<Mutex<File>>,
+}
+
+impl LocalFile {
+    fn open(path: &Path) -> Fallible<Self> {
+        let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+            "parquet" => Format::Parquet,
+            "csv" | "tsv" => Format::Csv,
+            "jsonl" | "ndjson" | "json" => Format::Json,
+            _ => return Err("its name must end in .parquet, .csv, .tsv or .jsonl".into()),
+        };
+        let file = File::open(path)?;
+        let (schema, content) = match format {
+            Format::Parquet => {
+                (ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?)?.schema().as_ref().clone(), file)
+            }
+            Format::Csv => {
+                let copy = plain_csv(CsvFile::new(decode_text(file))?)?;
+                (arrow::csv::reader::Format::default().with_header(true).infer_schema(&copy, None)?.0, copy)
+            }
+            Format::Json => {
+                let mut copy = tempfile::tempfile()?;
+                io::copy(&mut decode_text(file), &mut copy)?;
+                copy.rewind()?;
+                (arrow::json::reader::infer_json_schema(BufReader::new(&copy), None)?.0, copy)
+            }
+        };
+        Ok(Self {
+            name: path.display().to_string(),
+            format,
+            schema: Arc::new(schema),
+            content: Arc::new(Mutex::new(content)),
+        })
+    }
+
+    /// Hands each batch to `take` until that returns false.
+    fn scan(&self, mut take: impl FnMut(RecordBatch) -> bool) -> Fallible<()> {
+        let content = self.content.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut file, schema) = (content.try_clone()?, Arc::clone(&self.schema));
+        file.rewind()?;
+        let batches: Box<dyn RecordBatchReader> = match self.format {
+            Format::Parquet => Box::new(ParquetRecordBatchReaderBuilder::try_new(file)?.build()?),
+            Format::Csv => Box::new(arrow::csv::ReaderBuilder::new(schema).with_header(true).build(file)?),
+            Format::Json => Box::new(
+                arrow::json::ReaderBuilder::new(schema).with_coerce_primitive(true).build(BufReader::new(file))?,
+            ),
+        };
+        for batch in batches {
+            if !take(batch?.with_schema(Arc::clone(&self.schema))?) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl PartitionStream for LocalFile {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let mut stream = RecordBatchReceiverStreamBuilder::new(Arc::clone(&self.schema), 2);
+        let (file, batches) = (self.clone(), stream.tx());
+        stream.spawn_blocking(move || {
+            let scanned = file.scan(|batch| batches.blocking_send(Ok(batch)).is_ok());
+            scanned
+                .map_err(|problem| external(TableError::InvalidFile { file: file.name, problem: problem.to_string() }))
+        });
+        stream.build()
+    }
+}
+
+fn plain_csv(mut csv: CsvFile) -> Fallible<File> {
+    let mut copy = csv::Writer::from_writer(tempfile::tempfile()?);
+    let name = |(position, name): (usize, &String)| {
+        if name.is_empty() { format!("column_{}", position + 1) } else { name.clone() }
+    };
+    copy.write_record(csv.header().iter().enumerate().map(name))?;
+    while let Some(row) = csv.next_row()? {
+        let texts = row.texts().map_err(|problem| format!("line {}: {problem}", row.line))?;
+        copy.write_record(texts.into_iter().map(str::trim))?;
+    }
+    let mut copy = copy.into_inner().map_err(|error| error.into_error())?;
+    copy.rewind()?;
+    Ok(copy)
+}

@@ -1,0 +1,85 @@
+//! A Parquet footer as an Iceberg manifest entry.
+
+use std::collections::HashMap;
+
+use iceberg::spec::{DataContentType, DataFile, DataFileBuilder, DataFileFormat, Datum, PrimitiveType, Struct};
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::statistics::Statistics;
+
+use super::WriteTarget;
+use super::encode::Encoded;
+use crate::Result;
+
+pub(super) fn data_file(
+    target: &WriteTarget,
+    location: &str,
+    partition: Struct,
+    encoded: &Encoded,
+) -> Result<DataFile> {
+    let footer = &encoded.footer;
+    let (mut sizes, mut values, mut nulls) = (HashMap::new(), HashMap::new(), HashMap::new());
+    let (mut lower, mut upper) = (HashMap::new(), HashMap::new());
+    for (leaf, column) in footer.file_metadata().schema_descr().columns().iter().enumerate() {
+        let id = column.self_type().get_basic_info().id();
+        let chunks: Vec<_> = footer.row_groups().iter().map(|group| group.column(leaf)).collect();
+        sizes.insert(id, chunks.iter().map(|chunk| chunk.compressed_size() as u64).sum());
+        // Counts and bounds of list elements would be read as those of rows.
+        let primitive = target.schema().field_by_id(id).and_then(|field| field.field_type.as_primitive_type());
+        let Some(primitive) = primitive.filter(|_| column.max_rep_level() == 0) else { continue };
+        values.insert(id, chunks.iter().map(|chunk| chunk.num_values() as u64).sum());
+        nulls.extend(chunks.iter().map(|chunk| null_count(chunk)).sum::<Option<u64>>().map(|count| (id, count)));
+        lower.extend(bound(&chunks, primitive, Statistics::min_bytes_opt, |a, b| a < b).map(|bound| (id, bound)));
+        upper.extend(bound(&chunks, primitive, Statistics::max_bytes_opt, |a, b| a > b).map(|bound| (id, bound)));
+    }
+    let nans = encoded.nans.iter().filter_map(|(name, &count)| Some((target.schema().field_id_by_name(name)?, count)));
+    let file = DataFileBuilder::default()
+        .content(DataContentType::Data)
+        .file_path(location.to_owned())
+        .file_format(DataFileFormat::Parquet)
+        .partition(partition)
+        .partition_spec_id(target.spec.spec_id())
+        .sort_order_id(target.order.order_id as i32)
+        .record_count(footer.file_metadata().num_rows() as u64)
+        .file_size_in_bytes(encoded.bytes.len() as u64)
+        .split_offsets(Some(footer.row_groups().iter().map(|group| group.column(0).byte_range().0 as i64).collect()))
+        .column_sizes(sizes)
+        .value_counts(values)
+        .null_value_counts(nulls)
+        .nan_value_counts(nans.collect())
+        .lower_bounds(lower)
+        .upper_bounds(upper)
+        .build();
+    Ok(file.map_err(|error| iceberg::Error::new(iceberg::ErrorKind::Unexpected, error.to_string()))?)
+}
+
+fn null_count(chunk: &ColumnChunkMetaData) -> Option<u64> {
+    chunk.statistics()?.null_count_opt()
+}
+
+/// The outermost of the row groups' bounds, or none if a row group with values lacks one.
+///
+/// Parquet cuts long strings to 64 bytes and rounds the upper bound up, so its bounds hold for Iceberg too.
+fn bound(
+    chunks: &[&ColumnChunkMetaData],
+    primitive: &PrimitiveType,
+    side: fn(&Statistics) -> Option<&[u8]>,
+    is_further: fn(&Datum, &Datum) -> bool,
+) -> Option<Datum> {
+    let mut furthest = None;
+    for chunk in chunks.iter().filter(|chunk| null_count(chunk) != Some(chunk.num_values() as u64)) {
+        let statistics = chunk.statistics()?;
+        let mut bytes = side(statistics)?.to_vec();
+        // Small decimals are little-endian integers in Parquet, and big-endian in Iceberg.
+        if matches!(
+            (primitive, statistics),
+            (PrimitiveType::Decimal { .. }, Statistics::Int32(_) | Statistics::Int64(_))
+        ) {
+            bytes.reverse();
+        }
+        let bound = Datum::try_from_bytes(&bytes, primitive.clone()).ok()?;
+        if furthest.as_ref().is_none_or(|furthest| is_further(&bound, furthest)) {
+            furthest = Some(bound);
+        }
+    }
+    furthest
+}

@@ -1,0 +1,128 @@
+//! Rows to Parquet bytes, a column per task.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
+use datafusion::common::runtime::SpawnedTask;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowWriterOptions, compute_leaves};
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+
+use crate::Result;
+
+const ROWS_PER_GROUP: usize = 512 * 1024;
+/// Few enough that the gathered values are still in the cache when they are encoded.
+const ROWS_PER_GATHER: usize = 4096;
+
+pub(super) struct Encoded {
+    pub(super) bytes: Vec<u8>,
+    pub(super) footer: ParquetMetaData,
+    /// By the name of each float column.
+    pub(super) nans: HashMap<String, u64>,
+}
+
+/// Encodes the rows of `batch` at `order`, in that order.
+pub(super) async fn parquet(batch: &RecordBatch, order: UInt32Array) -> Result<Encoded> {
+    let schema = batch.schema();
+    let columns = || schema.fields().iter().zip(batch.columns());
+    let nans: HashMap<_, _> =
+        columns().filter_map(|(field, values)| Some((field.name().clone(), count_nans(values, &order)?))).collect();
+
+    // Plain and dictionary encodings only: Spark's vectorised reader fails on the others.
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_write_batch_size(ROWS_PER_GATHER)
+        .set_data_page_row_count_limit(ROWS_PER_GROUP / 4);
+    for (field, values) in columns().filter(|(_, values)| !values.data_type().is_nested()) {
+        let path = ColumnPath::new(vec![field.name().clone()]);
+        properties = properties.set_column_dictionary_enabled(path.clone(), repeats_often(values, &order)?);
+        // Parquet's bounds leave NaN out, and readers would skip rows that hold it.
+        if nans.get(field.name()).is_some_and(|&count| count > 0) {
+            properties = properties.set_column_statistics_enabled(path, EnabledStatistics::None);
+        }
+    }
+    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+    let (mut file, groups) =
+        ArrowWriter::try_new_with_options(Vec::new(), batch.schema(), options)?.into_serialized_writer()?;
+
+    let rows_per_group = order.len().div_ceil(order.len().div_ceil(ROWS_PER_GROUP));
+    for (number, rows) in slices(&order, rows_per_group).enumerate() {
+        let mut writers = groups.create_column_writers(number)?.into_iter();
+        let mut tasks = Vec::new();
+        for (position, (field, values)) in columns().enumerate() {
+            let leaves = file.schema_descr();
+            let leaves = (0..leaves.num_columns()).filter(|&leaf| leaves.get_column_root_idx(leaf) == position).count();
+            let (field, values, rows) = (Arc::clone(field), Arc::clone(values), rows.clone());
+            let writers = writers.by_ref().take(leaves).collect();
+            tasks.push(SpawnedTask::spawn(async move { encode_column(&field, &values, &rows, writers) }));
+        }
+        let mut group = file.next_row_group()?;
+        for task in tasks {
+            for chunk in task.join_unwind().await?? {
+                chunk.append_to_row_group(&mut group)?;
+            }
+        }
+        group.close()?;
+    }
+    let footer = file.finish()?;
+    Ok(Encoded { bytes: std::mem::take(file.inner_mut()), footer, nans })
+}
+
+fn encode_column(
+    field: &FieldRef,
+    values: &ArrayRef,
+    rows: &UInt32Array,
+    mut writers: Vec<ArrowColumnWriter>,
+) -> Result<Vec<ArrowColumnChunk>> {
+    for rows in slices(rows, ROWS_PER_GATHER) {
+        for (writer, leaf) in writers.iter_mut().zip(compute_leaves(field, &take(values, &rows, None)?)?) {
+            writer.write(&leaf)?;
+        }
+    }
+    Ok(writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?)
+}
+
+fn slices(rows: &UInt32Array, length: usize) -> impl Iterator<Item = UInt32Array> {
+    (0..rows.len()).step_by(length).map(move |start| rows.slice(start, length.min(rows.len() - start)))
+}
+
+/// Whether a dictionary would pay, judged by the repeats in a sample.
+///
+/// `s` rows drawn from `d` distinct values hold about `s² / 2d` repeats. A dictionary pays when `d` is under an
+/// eighth of the rows, which for this sample size is 16 repeats.
+fn repeats_often(values: &ArrayRef, rows: &UInt32Array) -> Result<bool> {
+    let size = 2 * rows.len().isqrt();
+    let scatter = ahash::RandomState::with_seeds(1, 2, 3, 4);
+    let picks: HashSet<u32> = (0..size).map(|pick| rows.value(scatter.hash_one(pick) as usize % rows.len())).collect();
+    let sample = take(
+        values,
+        &UInt32Array::from_iter_values(picks.into_iter().filter(|&row| values.is_valid(row as usize))),
+        None,
+    )?;
+    let keys = super::sort::keys([(Arc::clone(&sample), Default::default())])?;
+    Ok(keys.is_some_and(|keys| sample.len() - keys.iter().collect::<HashSet<_>>().len() >= 16))
+}
+
+fn count_nans(values: &ArrayRef, rows: &UInt32Array) -> Option<u64> {
+    let count = |any: bool, is_nan: &dyn Fn(usize) -> bool| {
+        let rows = rows.values().iter().map(|&row| row as usize);
+        if any { rows.filter(|&row| is_nan(row) && values.is_valid(row)).count() as u64 } else { 0 }
+    };
+    match values.data_type() {
+        DataType::Float32 => {
+            let floats = values.as_primitive::<Float32Type>().values();
+            Some(count(floats.iter().any(|float| float.is_nan()), &|row| floats[row].is_nan()))
+        }
+        DataType::Float64 => {
+            let floats = values.as_primitive::<Float64Type>().values();
+            Some(count(floats.iter().any(|float| float.is_nan()), &|row| floats[row].is_nan()))
+        }
+        _ => None,
+    }
+}

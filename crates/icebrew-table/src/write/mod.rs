@@ -1,0 +1,197 @@
+//! Writes rows as sorted Parquet files, each within one partition.
+
+mod describe;
+mod encode;
+mod sort;
+mod target;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::SchemaRef;
+use arrow::row::Rows;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::utils::memory::get_record_batch_memory_size;
+use datafusion::prelude::DataFrame;
+use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::spec::{DataFile, Struct};
+
+pub use self::target::{FileDescription, WriteTarget};
+use crate::{Engine, Result, TableError, cast_exactly};
+
+/// Bytes of rows that are sorted together, and so the most that one file holds before compression.
+const LARGEST_BUFFER: usize = 1 << 30;
+
+impl Engine {
+    /// Writes a query's rows as files for `target`. Columns are matched by name.
+    pub async fn write(&self, target: &WriteTarget, rows: DataFrame) -> Result<Vec<DataFile>> {
+        let mut writer = SortedWriter::new(self, target)?;
+        let mut batches = rows.execute_stream().await?;
+        while let Some(batch) = batches.try_next().await? {
+            writer.write(&batch).await?;
+        }
+        writer.finish().await
+    }
+
+    /// Deletes staged files that will never be committed.
+    pub async fn discard<'a>(&self, locations: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let deletes: Vec<_> = locations.into_iter().map(|location| self.storage().delete(location)).collect();
+        Ok(futures::future::try_join_all(deletes).await.map(drop)?)
+    }
+}
+
+/// Collects rows and writes them as sorted files.
+///
+/// When its share of memory is full it writes what it has, so a large partition becomes several sorted files.
+#[derive(Debug)]
+pub struct SortedWriter {
+    engine: Engine,
+    target: Arc<WriteTarget>,
+    columns: SchemaRef,
+    batches: Vec<RecordBatch>,
+    /// The rows to write, counted through all of `batches`.
+    chosen: Vec<u32>,
+    rows: u32,
+    bytes: usize,
+    files: Vec<DataFile>,
+}
+
+impl SortedWriter {
+    pub fn new(engine: &Engine, target: &WriteTarget) -> Result<Self> {
+        Ok(Self {
+            engine: engine.clone(),
+            target: Arc::new(target.clone()),
+            columns: Arc::new(iceberg::arrow::schema_to_arrow_schema(target.schema())?),
+            batches: Vec::new(),
+            chosen: Vec::new(),
+            rows: 0,
+            bytes: 0,
+            files: Vec::new(),
+        })
+    }
+
+    /// The bytes of rows that one of [`Engine::lanes`] writers holds. Sorting and encoding them takes as much again.
+    pub fn capacity(engine: &Engine) -> usize {
+        (engine.settings().memory_limit / 6 / engine.lanes()).min(LARGEST_BUFFER)
+    }
+
+    pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.write_rows(batch, 0..batch.num_rows() as u32).await
+    }
+
+    /// Writes only the rows of `batch` at `positions`, which saves filtering it first.
+    pub async fn write_rows(&mut self, batch: &RecordBatch, positions: impl IntoIterator<Item = u32>) -> Result<()> {
+        let mut positions = positions.into_iter().peekable();
+        if positions.peek().is_none() {
+            return Ok(());
+        }
+        let column = |field: &arrow::datatypes::FieldRef| {
+            let values =
+                batch.column_by_name(field.name()).ok_or_else(|| TableError::MissingColumn(field.name().clone()))?;
+            cast_exactly(field.name(), values, field.data_type())
+        };
+        let columns = self.columns.fields().iter().map(column).collect::<Result<_>>()?;
+        let batch = RecordBatch::try_new(Arc::clone(&self.columns), columns)?;
+        if self.bytes + get_record_batch_memory_size(&batch) > LARGEST_BUFFER {
+            self.flush(true).await?;
+        }
+        self.push(batch, positions);
+        if self.bytes > Self::capacity(&self.engine) / 2 {
+            self.flush(true).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<Vec<DataFile>> {
+        self.flush(false).await?;
+        Ok(self.files)
+    }
+
+    fn push(&mut self, batch: RecordBatch, positions: impl IntoIterator<Item = u32>) {
+        self.chosen.extend(positions.into_iter().map(|position| self.rows + position));
+        self.rows += batch.num_rows() as u32;
+        self.bytes += get_record_batch_memory_size(&batch) + batch.num_rows() * size_of::<u32>();
+        self.batches.push(batch);
+    }
+
+    async fn flush(&mut self, more_to_come: bool) -> Result<()> {
+        if self.chosen.is_empty() {
+            return Ok(());
+        }
+        let batch = concat_rows(&self.columns, std::mem::take(&mut self.batches))?;
+        let chosen = std::mem::take(&mut self.chosen);
+        (self.rows, self.bytes) = (0, 0);
+        let mut partitions = self.partitions(&batch, &chosen)?;
+        if more_to_come {
+            // Small partitions wait, or every flush would add a tiny file to each.
+            partitions.sort_by_key(|(_, rows)| std::cmp::Reverse(rows.len()));
+            let mut waiting = Vec::new();
+            while let Some((_, rows)) = partitions.pop_if(|(_, rows)| waiting.len() + rows.len() <= chosen.len() / 4) {
+                waiting.extend(rows);
+            }
+            let count = waiting.len() as u32;
+            self.push(take_record_batch(&batch, &UInt32Array::from(waiting))?, 0..count);
+        }
+        let keys = self.target.sort_keys(&batch)?.map(Arc::new);
+        let writes = partitions.into_iter().map(|(partition, rows)| {
+            let (engine, target) = (self.engine.clone(), Arc::clone(&self.target));
+            let write = write_file(engine, target, batch.clone(), keys.clone(), partition, rows);
+            async move { SpawnedTask::spawn(write).join_unwind().await? }
+        });
+        // Twice the cores, since each write also waits for the disk.
+        let writes = stream::iter(writes.collect::<Vec<_>>()).buffered(2 * self.engine.settings().cores);
+        drop(keys);
+        self.files.extend(writes.try_collect::<Vec<_>>().await?);
+        Ok(())
+    }
+
+    fn partitions(&self, batch: &RecordBatch, chosen: &[u32]) -> Result<Vec<(Struct, Vec<u32>)>> {
+        let values = self.target.partition_values(batch)?;
+        let Some(keys) = sort::keys(values.iter().map(|values| (Arc::clone(values), Default::default())))? else {
+            return Ok(vec![(Struct::empty(), chosen.to_vec())]);
+        };
+        let mut groups: Vec<Vec<u32>> = Vec::new();
+        let mut group_of = HashMap::with_hasher(ahash::RandomState::new());
+        for run in chosen.chunk_by(|&a, &b| keys.row(a as usize) == keys.row(b as usize)) {
+            let group = *group_of.entry(keys.row(run[0] as usize)).or_insert_with(|| {
+                groups.push(Vec::new());
+                groups.len() - 1
+            });
+            groups[group].extend(run);
+        }
+        groups.into_iter().map(|rows| Ok((self.target.partition_at(&values, rows[0] as usize)?, rows))).collect()
+    }
+}
+
+async fn write_file(
+    engine: Engine,
+    target: Arc<WriteTarget>,
+    batch: RecordBatch,
+    keys: Option<Arc<Rows>>,
+    partition: Struct,
+    mut rows: Vec<u32>,
+) -> Result<DataFile> {
+    if let Some(keys) = keys {
+        sort::by_keys(&mut rows, &keys);
+    }
+    let encoded = encode::parquet(&batch, UInt32Array::from(rows)).await?;
+    let location = target.new_location();
+    let file = describe::data_file(&target, &location, partition, &encoded)?;
+    engine.storage().create(&location, encoded.bytes).await?;
+    Ok(file)
+}
+
+/// Joins batches one column at a time, freeing each as it goes, so that the rows are never in memory twice.
+pub fn concat_rows(schema: &SchemaRef, mut batches: Vec<RecordBatch>) -> Result<RecordBatch> {
+    if batches.len() <= 1 {
+        return Ok(batches.pop().unwrap_or_else(|| RecordBatch::new_empty(Arc::clone(schema))));
+    }
+    let mut pieces: Vec<Vec<ArrayRef>> = vec![Vec::new(); schema.fields().len()];
+    for batch in batches {
+        pieces.iter_mut().zip(batch.into_parts().1).for_each(|(pieces, piece)| pieces.push(piece));
+    }
+    let join = |pieces: Vec<ArrayRef>| arrow::compute::concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>());
+    Ok(RecordBatch::try_new(Arc::clone(schema), pieces.into_iter().map(join).collect::<Result<_, _>>()?)?)
+}

@@ -1,0 +1,55 @@
+use arrow::array::ArrayRef;
+use arrow::compute::SortOptions;
+use arrow::row::{RowConverter, Rows, SortField};
+
+use crate::Result;
+
+/// Each row's values as bytes that compare as the values do. `None` without columns.
+pub(super) fn keys(columns: impl IntoIterator<Item = (ArrayRef, SortOptions)>) -> Result<Option<Rows>> {
+    let field =
+        |(values, options): (ArrayRef, _)| (SortField::new_with_options(values.data_type().clone(), options), values);
+    let (fields, columns): (Vec<_>, Vec<_>) = columns.into_iter().map(field).unzip();
+    if columns.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(RowConverter::new(fields)?.convert_columns(&columns)?))
+}
+
+/// Sorts row numbers by their keys.
+///
+/// It sorts by eight bytes at a time, held beside the row number, and reads further only among equal rows.
+/// Comparing whole keys would miss the cache on every comparison.
+pub(super) fn by_keys(rows: &mut [u32], keys: &Rows) {
+    const FEW: usize = 8;
+    let key = |row: u32| keys.row(row as usize).data();
+    let mut entries: Vec<(u64, u32)> = rows.iter().map(|&row| (0, row)).collect();
+    let mut unsorted = vec![(0..entries.len(), 0)];
+    while let Some((range, offset)) = unsorted.pop() {
+        let mut start = range.start;
+        let entries = &mut entries[range];
+        if entries.len() <= FEW {
+            entries.sort_unstable_by_key(|&(_, row)| (key(row), row));
+            continue;
+        }
+        let mut longest = 0;
+        for (word, row) in entries.iter_mut() {
+            let rest = key(*row).get(offset..).unwrap_or_default();
+            longest = longest.max(rest.len());
+            *word = u64::from_be_bytes(
+                rest.first_chunk()
+                    .copied()
+                    .unwrap_or_else(|| std::array::from_fn(|position| rest.get(position).copied().unwrap_or(0))),
+            );
+        }
+        entries.sort_unstable_by_key(|&(word, _)| word);
+        for equal in entries.chunk_by_mut(|a, b| a.0 == b.0) {
+            if longest <= 8 {
+                equal.sort_unstable();
+            } else if equal.len() > 1 {
+                unsorted.push((start..start + equal.len(), offset + 8));
+            }
+            start += equal.len();
+        }
+    }
+    rows.iter_mut().zip(entries).for_each(|(row, entry)| *row = entry.1);
+}
