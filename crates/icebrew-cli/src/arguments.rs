@@ -30,6 +30,9 @@ pub(crate) enum Command {
         /// Events per day
         #[arg(long, default_value_t = Sample::default().events_per_day)]
         events: u64,
+        /// The first day
+        #[arg(long, value_name = "DAY", default_value_t = Sample::default().first_day)]
+        from: Day,
         #[arg(long, default_value_t = Sample::default().days)]
         days: u16,
         #[arg(long, default_value_t = Sample::default().seed)]

@@ -21,9 +21,9 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
         if json { print_json(&document) } else { Ok(write!(stdout(), "{text}")?) }
     };
     match command {
-        Command::Init { dir, events, days, seed, clean } => {
+        Command::Init { dir, events, from, days, seed, clean } => {
             let dir = if folder.as_os_str() == "." { dir } else { folder.join(dir) };
-            Sample { events_per_day: events, days, seed, bad_lines: !clean }.write(&dir)?;
+            Sample { events_per_day: events, first_day: from, days, seed, bad_lines: !clean }.write(&dir)?;
             eprintln!("Wrote an example project. Build it with: icebrew -C {} run", dir.display());
             show(json!({ "project": dir }), String::new())?;
         }

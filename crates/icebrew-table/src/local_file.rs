@@ -124,7 +124,7 @@ fn plain_csv(mut csv: CsvFile) -> Fallible<File> {
     copy.write_record(csv.header().iter().enumerate().map(name))?;
     while let Some(row) = csv.next_row()? {
         let texts = row.texts().map_err(|problem| format!("line {}: {problem}", row.line))?;
-        copy.write_record(texts.into_iter().map(str::trim))?;
+        copy.write_record(texts)?;
     }
     let mut copy = copy.into_inner().map_err(|error| error.into_error())?;
     copy.rewind()?;

@@ -88,8 +88,20 @@ fn may_round(from: &DataType, to: &DataType) -> bool {
 
 /// A table's columns as rows in memory have them: without field ids, and with instants in `zone`.
 pub(crate) fn row_schema(schema: &iceberg::spec::Schema, zone: Zone) -> Result<SchemaRef> {
-    let plain = iceberg::arrow::strip_metadata_from_schema(&iceberg::arrow::schema_to_arrow_schema(schema)?)?;
+    let stored = iceberg::arrow::schema_to_arrow_schema(schema)?;
+    let plain = Schema::new(stored.fields().iter().map(without_ids).collect::<Vec<_>>());
     Ok(retyped(&plain, &timestamp_type(Zone::UTC), &timestamp_type(zone)))
+}
+
+/// The `iceberg` crate's own function for this fails on lists.
+fn without_ids(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::List(element) => DataType::List(without_ids(element)),
+        DataType::Map(entries, sorted) => DataType::Map(without_ids(entries), *sorted),
+        DataType::Struct(members) => DataType::Struct(members.iter().map(without_ids).collect()),
+        other => other.clone(),
+    };
+    Arc::new(Field::new(field.name(), data_type, field.is_nullable()))
 }
 
 pub(crate) fn retyped(schema: &Schema, from: &DataType, to: &DataType) -> SchemaRef {

@@ -26,6 +26,9 @@ pub(crate) fn parse(text: &str) -> Result<Value, sonic_rs::Error> {
 /// Why [`parse`] failed, without the excerpt that the library adds.
 pub(crate) fn syntax_problem(error: &sonic_rs::Error) -> String {
     let message = error.to_string();
+    if message.contains("layers deep") {
+        return "the line nests deeper than the limit of 254 levels".to_owned();
+    }
     let cause = message.split(" at line ").next().unwrap_or_default();
     format!("not valid JSON: {cause}, at byte {}", error.offset() + 1)
 }

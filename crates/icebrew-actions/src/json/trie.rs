@@ -163,8 +163,10 @@ impl<'a> Event<'a> {
     pub(crate) fn elements(&self, each: NodeId) -> impl Iterator<Item = &'a Value> + use<'a> {
         let container = self.array(each).value();
         let elements = container.and_then(Value::as_array).map_or(&[][..], |array| array.as_slice());
-        let members = container.and_then(Value::as_object).into_iter().flat_map(|object| object.iter());
-        elements.iter().chain(members.map(|(_, value)| value))
+        let members = container
+            .and_then(Value::as_object)
+            .map(|object| object.iter().collect::<indexmap::IndexMap<_, _>>().into_values().collect::<Vec<_>>());
+        elements.iter().chain(members.unwrap_or_default())
     }
 
     pub(crate) fn enter(&mut self, each: NodeId, element: &'a Value) {

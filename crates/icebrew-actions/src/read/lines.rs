@@ -2,10 +2,7 @@
 
 use std::io::{self, Read};
 
-use super::{CHUNK_BYTES, Chunk, Format, MAX_LINE_BYTES, MalformedLine};
-
-/// How much of a line over the limit goes to the rejects table.
-const KEPT_BYTES: usize = 64 << 10;
+use super::{CHUNK_BYTES, Chunk, Format, KEPT_BYTES, MAX_LINE_BYTES, MalformedLine};
 
 pub(super) struct Lines {
     input: Box<dyn Read + Send>,
@@ -42,12 +39,8 @@ impl Format for Lines {
             searched = text.len();
         };
         if first_end + dropped > MAX_LINE_BYTES {
-            let raw = text.drain(..first_end).take(KEPT_BYTES).collect();
-            let reason = format!(
-                "the line has {} bytes, and the limit is 64 MiB; only its start is kept here",
-                first_end + dropped
-            );
-            chunk.malformed.push(MalformedLine { line: chunk.first_line, reason, raw });
+            chunk.malformed.push(MalformedLine::too_long(chunk.first_line, &text[..first_end], dropped));
+            text.drain(..first_end);
         }
         if more {
             self.rest.extend(text.drain(memchr::memrchr(b'\n', text).map_or(0, |end| end + 1)..));

@@ -16,6 +16,9 @@ use crate::{ActionError, RawFile, Result};
 /// The longest line, or event of a JSON array, that is parsed.
 pub const MAX_LINE_BYTES: usize = 64 << 20;
 
+/// How much of a line over the limit goes to the rejects table.
+const KEPT_BYTES: usize = 64 << 10;
+
 /// Large enough to make the work per batch negligible, and small enough to stay in the cache.
 const CHUNK_BYTES: usize = 2 << 20;
 
@@ -37,6 +40,17 @@ pub(crate) struct MalformedLine {
     pub(crate) line: u64,
     pub(crate) reason: String,
     pub(crate) raw: Vec<u8>,
+}
+
+impl MalformedLine {
+    /// The line is `text` and `dropped` more bytes.
+    fn too_long(line: u64, text: &[u8], dropped: usize) -> Self {
+        let reason = format!(
+            "the line has {} bytes, and the limit is 64 MiB; only its start is kept here",
+            text.len() + dropped
+        );
+        Self { line, reason, raw: text[..KEPT_BYTES].to_vec() }
+    }
 }
 
 impl Chunk {
@@ -76,14 +90,13 @@ pub(crate) struct FileReader {
 impl FileReader {
     /// Call it on a thread that may block.
     pub(crate) fn open(engine: &Engine, file: &RawFile, columns: &WantedColumns) -> Result<Self> {
-        let unreadable = |cause| ActionError::Unreadable { file: file.name.clone(), line: 0, cause };
         let (format, stored): (Box<dyn Format>, _) = match &file.content {
             Content::Table { schema, files } => (Box::new(tabular::Batches::of_table(engine, schema, files)?), None),
             Content::File(location) => {
                 let stored = engine.storage().open_blocking(location)?;
                 let format =
                     stored.try_clone().and_then(|input| open_format(input, &file.name.to_lowercase(), columns));
-                (format.map_err(unreadable)?, Some(stored))
+                (format.map_err(|cause| unreadable(&file.name, 0, cause))?, Some(stored))
             }
         };
         Ok(Self { format, name: file.name.clone(), next_line: 1, unreported_bytes: file.size, stored, size: file.size })
@@ -97,16 +110,18 @@ impl FileReader {
         chunk.first_line = self.next_line;
         let filled = self.format.fill(chunk);
         self.next_line += memchr::memchr_iter(b'\n', &chunk.text).count() as u64;
-        let more = filled.map_err(|cause| {
-            let cut_off = cause.kind() == io::ErrorKind::UnexpectedEof;
-            let cause = if cut_off { io::Error::new(cause.kind(), "the file is cut off") } else { cause };
-            ActionError::Unreadable { file: self.name.clone(), line: self.next_line - 1, cause }
-        })?;
+        let more = filled.map_err(|cause| unreadable(&self.name, self.next_line - 1, cause))?;
         let position = self.stored.as_mut().and_then(|file| io::Seek::stream_position(file).ok()).unwrap_or(0);
         let left = if more { self.size.saturating_sub(position).min(self.unreported_bytes) } else { 0 };
         chunk.stored_bytes = std::mem::replace(&mut self.unreported_bytes, left) - left;
         Ok(more)
     }
+}
+
+fn unreadable(file: &str, line: u64, cause: io::Error) -> ActionError {
+    let cause =
+        if cause.kind() == io::ErrorKind::UnexpectedEof { io::Error::other("the file is cut off") } else { cause };
+    ActionError::Unreadable { file: file.to_owned(), line, cause }
 }
 
 fn open_format(file: std::fs::File, name: &str, columns: &WantedColumns) -> io::Result<Box<dyn Format>> {

@@ -12,7 +12,7 @@ use icebrew_table::{CsvFile, Engine, StoredFile};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::Type as PhysicalType;
 
-use super::{CHUNK_BYTES, Chunk, Format, MalformedLine, WantedColumns};
+use super::{CHUNK_BYTES, Chunk, Format, MAX_LINE_BYTES, MalformedLine, WantedColumns};
 use crate::Result;
 
 pub(super) struct CsvRows {
@@ -44,6 +44,9 @@ impl Format for CsvRows {
             // Blank lines keep each row on the line that it has in the file.
             chunk.text.extend(std::iter::repeat_n(b'\n', row.line.saturating_sub(line) as usize));
             match row.texts() {
+                _ if row.cells.as_slice().len() > MAX_LINE_BYTES => {
+                    chunk.malformed.push(MalformedLine::too_long(row.line, &row.to_line()?, 0))
+                }
                 Ok(texts) => write_object(&mut chunk.text, self.keys.iter().zip(texts))?,
                 Err(reason) => chunk.malformed.push(MalformedLine { line: row.line, reason, raw: row.to_line()? }),
             }
@@ -57,7 +60,7 @@ impl Format for CsvRows {
 /// An empty cell is a missing value.
 fn write_object<'a>(text: &mut Vec<u8>, cells: impl Iterator<Item = (&'a String, &'a str)>) -> io::Result<()> {
     text.push(b'{');
-    for (key, cell) in cells.map(|(key, cell)| (key, cell.trim())).filter(|(_, cell)| !cell.is_empty()) {
+    for (key, cell) in cells.filter(|(_, cell)| !cell.is_empty()) {
         text.extend(key.as_bytes());
         serde_json::to_writer(&mut *text, cell)?;
         text.push(b',');

@@ -1,5 +1,6 @@
 //! `icebrew.conf` and the files under `definitions/`.
 
+mod overlays;
 mod texts;
 
 use std::path::Path;

@@ -3,13 +3,14 @@
 use std::io::Read;
 use std::path::Path;
 
-use hocon::{Config, DeserializeError, HoconError, HoconValue, ParseOptions, ResolveOptions, ScalarType};
+use hocon::{DeserializeError, HoconError, HoconValue, ParseOptions, ScalarType};
 use icebrew_actions::RawFile;
 use icebrew_core::Suggestion;
 use icebrew_io::Storage;
 use icebrew_table::decode_text;
 
 use super::MAIN_FILE;
+use super::overlays::{Document, MAX_NESTING, nesting};
 use crate::{ProjectError, Result, file_error};
 
 /// Each file's name and text. Later files override earlier ones.
@@ -38,15 +39,22 @@ impl Texts {
     }
 
     pub(super) fn merged(&self, folder: &Path) -> Result<HoconValue> {
-        let mut merged = Config::new(Default::default());
+        let options = || ParseOptions::defaults().with_base_dir(folder.to_owned());
+        let mut document = Document::default();
         for (name, text) in &self.0 {
-            let base = folder.join(name).parent().unwrap_or(folder).to_owned();
-            let options = ParseOptions::defaults().with_resolve_substitutions(false).with_base_dir(base);
-            merged = hocon::parse_string_with_options(text, options)
-                .map_err(|error| syntax_error(name, error))?
-                .with_fallback(&merged);
+            let tokens = hocon::tokenize(text).map_err(|error| syntax_error(name, HoconError::Parse(error)))?;
+            if nesting(&tokens) > MAX_NESTING {
+                return Err(ProjectError::InvalidProject {
+                    place: name.clone(),
+                    problem: format!("it nests over {MAX_NESTING} deep"),
+                });
+            }
+            // Parsed alone first, so that a syntax error names its own file and line.
+            hocon::parse_string_with_options(text, options().with_resolve_substitutions(false))
+                .map_err(|error| syntax_error(name, error))?;
+            document.append(tokens);
         }
-        let resolved = merged.resolve(ResolveOptions::defaults()).map_err(|error| match error {
+        let resolved = hocon::parse_string_with_options(&document.text, options()).map_err(|error| match error {
             HoconError::Resolve(error) => self.invalid(&error.path, error.message),
             other => syntax_error(MAIN_FILE, other),
         })?;

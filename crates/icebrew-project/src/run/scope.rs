@@ -101,7 +101,7 @@ impl Scope {
         for node in world.graph.nodes.values().filter(|node| self.days.contains_key(&node.name)) {
             match world.difference(node) {
                 Difference::Refused(_) if self.permits(&node.name).rebuild => {
-                    drop(self.redefined.insert(node.name.clone()))
+                    self.redefined.insert(node.name.clone());
                 }
                 Difference::Refused(difference) => refusals.push((&node.name, difference)),
                 Difference::None | Difference::AddedColumns => {}

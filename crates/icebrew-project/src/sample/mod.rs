@@ -20,6 +20,7 @@ const FILES_PER_DAY: usize = 4;
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
     pub events_per_day: u64,
+    pub first_day: Day,
     pub days: u16,
     pub seed: u64,
     /// Whether about one line in a thousand is broken.
@@ -28,14 +29,11 @@ pub struct Sample {
 
 impl Default for Sample {
     fn default() -> Self {
-        Self { events_per_day: 5_000, days: 7, seed: 1, bad_lines: true }
+        Self { events_per_day: 5_000, first_day: Day::from_epoch_days(20_458), days: 7, seed: 1, bad_lines: true }
     }
 }
 
 impl Sample {
-    /// 2026-01-05.
-    pub const FIRST_DAY: Day = Day::from_epoch_days(20_458);
-
     /// Writes `icebrew.conf` and `raw/` into `folder`. It overwrites nothing.
     pub fn write(&self, folder: &Path) -> Result<()> {
         if let Some(taken) = [MAIN_FILE, "raw"].map(|name| folder.join(name)).iter().find(|path| path.exists()) {
@@ -51,7 +49,7 @@ impl Sample {
         let mut shop = Shop::new(self.seed, self.events_per_day);
         let mut network = SmallRng::seed_from_u64(!self.seed);
         let mut delayed: BTreeMap<Day, Vec<String>> = BTreeMap::new();
-        for day in (0..self.days).map(|number| Self::FIRST_DAY + number.into()) {
+        for day in (0..self.days).map(|number| self.first_day + number.into()) {
             let folder = raw.join(day.to_string());
             fs::create_dir_all(&folder)?;
             let create = |number| File::create(folder.join(format!("events-{number}.jsonl"))).map(BufWriter::new);

@@ -120,6 +120,7 @@ impl World<'_> {
                 .graph
                 .actions_of(&action.source)
                 .flat_map(|(node, _)| self.ledgers[&node.name].days.keys())
+                .chain(self.statuses[&input.name].keys().flatten())
                 .copied()
                 .collect(),
             None => self.statuses[&input.name].keys().flatten().copied().collect(),

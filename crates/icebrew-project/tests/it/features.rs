@@ -1,0 +1,72 @@
+use icebrew_project::{DayState, RunOptions};
+
+use crate::{Shop, buy, day, reason, states};
+
+fn set(sql: &str) -> String {
+    format!("features.own_v1 {{ key = [id], inputs {{ \"actions.buy_v1\" = 1d }}, sql = \"\"\"{sql}\"\"\" }}")
+}
+
+#[tokio::test]
+async fn an_empty_window_counts_zero_and_an_empty_day_is_built() {
+    let shop = Shop::with(
+        r#"features.spend_v1.aggregate {
+          n { op = count, windows = [1d, 2d] }
+          dear { op = count, where = "price > 1", windows = [2d] }
+          mean { op = avg, column = price, windows = [1d] }
+          least { op = min, column = price, windows = [2d] }
+        }"#,
+    );
+    shop.arrive(5, "a", &[buy(1, 5, 1), buy(2, 5, 4), buy(3, 5, 9).replace("\"ann\"", "null")]);
+    (6..=7).for_each(|arrival| shop.arrive(arrival, "a", &["{}".into()]));
+    assert_eq!(states(&shop.run().await.tables, "spend_v1"), "5 built, 6 built, 7 built");
+    assert_eq!(
+        shop.sql("SELECT * FROM features.spend_v1 ORDER BY day").await,
+        "ann 2026-01-06T00:00:00Z 2026-01-05 5 2 2 1 2.5 1, ann 2026-01-07T00:00:00Z 2026-01-06 5 0 2 1 null 1"
+    );
+    assert!(shop.run().await.did_nothing());
+}
+
+#[tokio::test]
+async fn repeated_or_null_keys_and_overflow_hold_the_day_back() {
+    for (more, expected) in [
+        (set("SELECT 7 AS id FROM actions.buy_v1"), "id = 7 (rows: 2)"),
+        (set("SELECT nullif(id, 1) AS id FROM actions.buy_v1"), "id = null (rows: 1)"),
+        (String::new(), "Int64"),
+    ] {
+        let (shop, price) = (Shop::with(&more), if more.is_empty() { i64::MAX } else { 1 });
+        shop.arrive(5, "a", &[buy(1, 5, price), buy(2, 5, price)]);
+        let reason = reason(&shop.run_with(RunOptions::default()).await, DayState::HeldBack);
+        assert!(reason.contains(expected), "{reason}");
+    }
+}
+
+#[tokio::test]
+async fn a_query_sees_only_its_inputs_and_no_clock() {
+    for (sql, expected) in [
+        ("SELECT 1 AS id FROM features.spend_v1", "not one of the `inputs`"),
+        ("SELECT id FROM actions.buy_v1 WHERE id IN (SELECT id FROM actions.buy_v1 WHERE at < now())", "`now()`"),
+        ("SELECT id, arrival_day AS day FROM actions.buy_v1", "adds `day`"),
+        ("SELECT id AS idd FROM actions.buy_v1", "did you mean `idd`"),
+    ] {
+        let error = Shop::with(&set(sql)).try_run(RunOptions::default()).await.unwrap_err();
+        assert!(error.starts_with("definitions/more.conf:1: features.own_v1") && error.contains(expected), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn days_begin_in_the_projects_zone_and_may_have_23_hours() {
+    let query = "SELECT id, at::DATE AS local, DATE '{{ ds }}' AS built_for FROM actions.buy_v1";
+    let shop = Shop::with(&format!("timezone = \"America/Chicago\"\n{}", set(query)));
+    let times =
+        ["03-07 18:19", "03-08T05:59:59Z", "03-08T06:00:00Z", "03-08 13:00", "03-09T04:59:59Z", "03-09T05:00:00Z"];
+    let events: Vec<_> = (1..)
+        .zip(times)
+        .map(|(id, time)| buy(id, 0, 1).replace(&format!("{} 12:00", day(0)), &format!("2026-{time}")))
+        .collect();
+    // Every day brings all events again.
+    (66..=68).for_each(|arrival| shop.arrive(arrival, "a", &events[..if arrival == 66 { 5 } else { 6 }]));
+    shop.run().await;
+    assert_eq!(shop.sql("SELECT count(*) FROM actions.buy_v1").await, "6");
+    let rows = "SELECT id, timestamp FROM features.own_v1 WHERE day = '2026-03-08' AND local = day AND built_for = day ORDER BY id";
+    assert_eq!(shop.sql(rows).await, [3, 4, 5].map(|id| format!("{id} 2026-03-09T00:00:00-05:00")).join(", "));
+}

@@ -1,0 +1,30 @@
+use crate::{Fixture, text};
+
+async fn read(name: &str, content: &[u8]) -> Result<String, String> {
+    let fixture = Fixture::new();
+    let path = fixture.folder.path().join(name);
+    std::fs::write(&path, content).unwrap();
+    let rows = fixture.warehouse.engine().read_local_file(&path).await.map_err(|error| error.to_string())?;
+    Ok(text(rows.select_columns(&["sku", "price"]).unwrap()).await)
+}
+
+#[tokio::test]
+async fn csv_reads_alike_however_it_was_saved() {
+    let utf16: Vec<u8> =
+        "\u{feff}sku\tprice\r\na, b\t1.5\r\nc\t2\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for content in [
+        &b"sku,price\n\"a, b\",1.5\nc,2"[..],
+        b"\xef\xbb\xbfsku;price\r\na, b;1.5\r\n;\r\n\r\nc;2\r\n",
+        b"Prices in January\n\nsku|price\na, b|1.5\nsku|price\nc|2\n",
+        b"Prices,,\n sku , price ,\n\"a, b\", 1.5,\nc,2,\n",
+        &utf16,
+    ] {
+        assert_eq!(read("prices.CSV", content).await.as_deref(), Ok("a, b,1.5 c,2.0"), "{}", content.escape_ascii());
+    }
+}
+
+#[tokio::test]
+async fn a_row_of_another_width_is_named() {
+    let error = read("prices.csv", b"sku,price\na,1\nb,1,5\nc,2\n").await.unwrap_err();
+    assert!(error.contains("prices.csv") && error.contains("line 3: the row has 3 cells"), "{error}");
+}
