@@ -7,7 +7,7 @@ use crate::json::member_path;
 
 /// Objects used as dictionaries have a path per key, without end.
 const MAX_PATHS: usize = 2000;
-const MAX_DEPTH: usize = 16;
+const MAX_DEPTH: usize = 12;
 
 #[derive(Default)]
 pub(super) struct Survey {

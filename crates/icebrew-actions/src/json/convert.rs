@@ -1,27 +1,29 @@
 //! JSON values to typed cells: exactly, or not at all.
 
-use std::borrow::Cow;
-
 use icebrew_core::{Day, Zone};
-use sonic_rs::{JsonContainerTrait, JsonValueTrait, Value};
 
 use super::number::{self, Number};
-use super::{TimeFormat, excerpt};
+use super::tokens::elements;
+use super::{Texts, TimeFormat, Value};
 use crate::ValueType;
 
 /// A converted value, as its column stores it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Cell<'a> {
     #[default]
     Null,
-    Text(Cow<'a, str>),
+    Text(&'a str),
     Int(i32),
     Long(i64),
     Double(f64),
     Boolean(bool),
-    Decimal(i128),
-    List(Vec<Cell<'a>>),
+    /// The bytes of an `i128`, whose alignment would make every cell larger.
+    Decimal([u8; 16]),
+    List(&'a [Cell<'a>]),
 }
+
+/// Holds the elements of list cells.
+pub(crate) type Lists<'a> = typed_arena::Arena<Cell<'a>>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Converter {
@@ -30,26 +32,30 @@ pub(crate) struct Converter {
 }
 
 impl Converter {
-    /// The error says what is wrong with the value.
-    #[inline]
-    pub(crate) fn convert<'a>(&self, value: &'a Value, wanted: &ValueType) -> Result<Cell<'a>, String> {
-        let cell = match (wanted, value.as_str()) {
-            (ValueType::String, Some(text)) => Some(Cell::Text(Cow::Borrowed(text))),
-            (ValueType::Json | ValueType::List(_), _) => return self.convert_whole(value, wanted),
-            (_, Some(text)) => self.scalar(text.trim(), wanted),
-            _ => match (value.as_raw_number(), value.as_bool()) {
-                (Some(number), _) => self.scalar(number.as_str(), wanted),
-                (_, Some(flag)) => self.scalar(if flag { "true" } else { "false" }, wanted),
-                _ => value.is_null().then_some(Cell::Null),
-            },
+    /// `None` if the value is not of that type.
+    #[inline(always)]
+    pub(crate) fn convert<'a>(
+        &self,
+        value: Value<'a>,
+        wanted: &ValueType,
+        texts: &'a Texts,
+        lists: &'a Lists<'a>,
+    ) -> Option<Cell<'a>> {
+        let text = match (value, wanted) {
+            (Value::Text(text) | Value::Number(text), ValueType::String) => return Some(Cell::Text(text)),
+            (Value::Missing | Value::Null, _) => return Some(Cell::Null),
+            (Value::Broken, _) => return None,
+            (_, ValueType::Json) => return value.to_json().map(|json| Cell::Text(texts.alloc_str(&json))),
+            (Value::Text(text) | Value::Nested(text), ValueType::List(element)) => {
+                return self.list(text, element, texts, lists);
+            }
+            (Value::Number(text), _) => text,
+            (Value::Text(text), _) => text.trim(),
+            (Value::Boolean(flag), _) => ["false", "true"][usize::from(flag)],
+            (Value::Nested(_) | Value::Frame(_), _) => return None,
         };
-        cell.ok_or_else(|| self.problem(value, wanted))
-    }
-
-    #[inline]
-    fn scalar(&self, text: &str, wanted: &ValueType) -> Option<Cell<'static>> {
         Some(match wanted {
-            ValueType::String => Cell::Text(Cow::Owned(text.to_owned())),
+            ValueType::String => Cell::Text(text),
             ValueType::Int => Cell::Int(number::long(text)?.try_into().ok()?),
             ValueType::Long => Cell::Long(number::long(text)?),
             ValueType::Double => Cell::Double(number::double(text)?),
@@ -59,48 +65,39 @@ impl Converter {
             ValueType::Timestamp => Cell::Long(self.time_format.instant(text, self.zone)?),
             ValueType::Decimal { precision, scale } => {
                 let fits = |digits: &i128| digits.unsigned_abs() < 10_u128.pow((*precision).into());
-                Cell::Decimal(Number::parse(text)?.scaled(*scale).filter(fits)?)
+                Cell::Decimal(Number::parse(text)?.scaled(*scale).filter(fits)?.to_ne_bytes())
             }
             ValueType::Boolean | ValueType::Json | ValueType::List(_) => return None,
         })
     }
 
-    fn convert_whole<'a>(&self, value: &'a Value, wanted: &ValueType) -> Result<Cell<'a>, String> {
-        if value.is_null() {
-            return Ok(Cell::Null);
-        }
-        let ValueType::List(element) = wanted else { return Ok(Cell::Text(Cow::Owned(value.to_string()))) };
-        if let Some(elements) = value.as_array() {
-            return elements.iter().map(|value| self.convert(value, element)).collect::<Result<_, _>>().map(Cell::List);
-        }
-        match value.as_str().and_then(|text| super::parse(text).ok()).filter(Value::is_array) {
-            Some(inner) => self.convert_whole(&inner, wanted).map(Cell::into_owned),
-            None => Err(self.problem(value, wanted)),
-        }
+    fn list<'a>(
+        &self,
+        array: &'a str,
+        element: &ValueType,
+        texts: &'a Texts,
+        lists: &'a Lists<'a>,
+    ) -> Option<Cell<'a>> {
+        let cells: Option<Vec<_>> =
+            elements(array, texts)?.into_iter().map(|value| self.convert(value, element, texts, lists)).collect();
+        Some(Cell::List(lists.alloc_extend(cells?)))
     }
 
+    /// Why [`Converter::convert`] gave nothing.
     #[cold]
-    fn problem(&self, value: &Value, wanted: &ValueType) -> String {
+    pub(crate) fn problem(&self, value: Value, wanted: &ValueType) -> String {
+        const LONGEST_EXCERPT: usize = 60;
+        let Some(json) = value.to_json().filter(|_| value != Value::Broken) else {
+            return "it lies in a string that is not valid JSON".to_owned();
+        };
         let wanted = match wanted {
             ValueType::Timestamp | ValueType::Date => format!("a {wanted} {}", self.time_format.expectation()),
             ValueType::Int => "an int".to_owned(),
             _ => format!("a {wanted}"),
         };
-        format!("{} is not {wanted}", excerpt(value))
-    }
-}
-
-impl Cell<'_> {
-    fn into_owned(self) -> Cell<'static> {
-        match self {
-            Self::Null => Cell::Null,
-            Self::Text(text) => Cell::Text(Cow::Owned(text.into_owned())),
-            Self::Int(value) => Cell::Int(value),
-            Self::Long(value) => Cell::Long(value),
-            Self::Double(value) => Cell::Double(value),
-            Self::Boolean(value) => Cell::Boolean(value),
-            Self::Decimal(value) => Cell::Decimal(value),
-            Self::List(cells) => Cell::List(cells.into_iter().map(Cell::into_owned).collect()),
+        match json.char_indices().nth(LONGEST_EXCERPT) {
+            Some((end, _)) => format!("{}… is not {wanted}", &json[..end]),
+            None => format!("{json} is not {wanted}"),
         }
     }
 }

@@ -2,8 +2,8 @@ use std::collections::BTreeMap;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
-use sonic_rs::{JsonValueTrait, Value};
 
+use super::Value;
 use super::number::Number;
 
 /// A value to compare events with. As in conversions, `3` equals `"3"` and `3.0`, and `true` equals `"TRUE"`.
@@ -24,19 +24,17 @@ impl Literal {
     }
 
     #[inline]
-    pub(crate) fn equals(&self, value: Option<&Value>) -> bool {
-        let (Some(text), Some(value)) = (&self.0, value) else {
-            return self.0.is_none() && value.is_none_or(Value::is_null);
-        };
-        if let Some(found) = value.as_str() {
-            found == text || self.boolean().is_some() && found.eq_ignore_ascii_case(text)
-        } else if let Some(found) = value.as_bool() {
-            self.boolean() == Some(found)
-        } else {
-            value.as_raw_number().is_some_and(|found| {
-                found.as_str() == text
-                    || Number::parse(text).is_some_and(|number| Number::parse(found.as_str()) == Some(number))
-            })
+    pub(crate) fn equals(&self, value: Value) -> bool {
+        match (self.0.as_deref(), value) {
+            (Some(text), Value::Text(found)) => {
+                found.len() == text.len()
+                    && (found == text || self.boolean().is_some() && found.eq_ignore_ascii_case(text))
+            }
+            (Some(_), Value::Boolean(found)) => self.boolean() == Some(found),
+            (Some(text), Value::Number(found)) => {
+                found == text || Number::parse(text).is_some_and(|number| Number::parse(found) == Some(number))
+            }
+            (text, value) => text.is_none() && matches!(value, Value::Missing | Value::Null),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::Literal;
 use crate::{ActionError, Result};
 
-const MAX_STEPS: usize = 255;
+pub(super) const MAX_STEPS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Step {
@@ -55,7 +55,7 @@ impl<'a> Parser<'a> {
         }
         while !self.rest.is_empty() {
             if steps.len() == MAX_STEPS {
-                return Err("at most 255 steps");
+                return Err("at most 32 steps");
             }
             steps.push(self.step()?);
         }
@@ -84,7 +84,9 @@ impl<'a> Parser<'a> {
         self.expect("@", "`@`")?;
         let mut members = Vec::new();
         while !self.eat("==") {
-            if self.eat(".") {
+            if members.len() == MAX_STEPS {
+                return Err("at most 32 steps");
+            } else if self.eat(".") {
                 members.push(self.name()?);
             } else {
                 self.expect("[", "`==`")?;

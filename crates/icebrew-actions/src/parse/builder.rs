@@ -43,7 +43,7 @@ impl ColumnBuilder {
     }
 
     /// Returns about how many bytes that took.
-    #[inline]
+    #[inline(always)]
     pub(super) fn append(&mut self, cell: &Cell) -> usize {
         match (self, cell) {
             (Self::Text(builder), Cell::Text(text)) => {
@@ -54,15 +54,20 @@ impl ColumnBuilder {
             (Self::Long(builder), Cell::Long(value)) => builder.append_value(*value),
             (Self::Double(builder), Cell::Double(value)) => builder.append_value(*value),
             (Self::Boolean(builder), Cell::Boolean(value)) => builder.append_value(*value),
-            (Self::Decimal(builder), Cell::Decimal(value)) => builder.append_value(*value),
+            (Self::Decimal(builder), Cell::Decimal(value)) => builder.append_value(i128::from_ne_bytes(*value)),
             (Self::List { lengths, nulls, values, .. }, Cell::List(cells)) => {
                 lengths.push(cells.len());
                 nulls.append_non_null();
-                return 8 + cells.iter().map(|cell| values.append(cell)).sum::<usize>();
+                return 8 + values.append_all(cells);
             }
             (builder, _) => builder.append_null(),
         }
         8
+    }
+
+    #[inline(never)]
+    fn append_all(&mut self, cells: &[Cell]) -> usize {
+        cells.iter().map(|cell| self.append(cell)).sum()
     }
 
     fn append_null(&mut self) {

@@ -3,15 +3,13 @@
 use arrow::array::RecordBatch;
 use icebrew_core::Zone;
 use icebrew_table::Engine;
-use sonic_rs::JsonValueTrait;
-use typed_arena::Arena;
 
 use super::compile::CompiledAction;
 use super::event_types::EventTypes;
-use super::extract::RowBuilder;
+use super::extract::{RowBuilder, Scratch};
 use super::finish::Arrival;
 use super::{FileCounts, ParseStage, Reject};
-use crate::json::{self, Event, Literal, Step, Trie, parse_path};
+use crate::json::{self, Cell, Event, Lists, Literal, Step, Texts, Trie, Value, parse_path};
 use crate::read::{Chunk, WantedColumns};
 use crate::{Registry, Result};
 
@@ -73,8 +71,11 @@ impl<'a> ChunkParser<'a> {
     pub(super) fn parse(&mut self, chunk: &Chunk) -> Result<ParsedChunk> {
         let mut parsed = ParsedChunk::default();
         let lines: Vec<_> = chunk.lines().collect();
+        let (texts, lists) = (Texts::new(), Lists::new());
+        let cells = vec![Cell::Null; self.plan.actions.iter().map(|action| action.leaves.len()).max().unwrap_or(0)];
+        let mut scratch = Scratch { event: Event::new(&self.plan.trie, &texts), cells, lists: &lists };
         for &(line, text) in &lines {
-            match self.parse_line(line, text, chunk.file, &mut parsed.batches)? {
+            match self.parse_line(&mut scratch, line, text, chunk.file, &mut parsed.batches)? {
                 Ok(true) => parsed.counts.lines.matched += 1,
                 Ok(false) => parsed.counts.lines.unmatched += 1,
                 Err(reason) => parsed.rejects.push(Reject::malformed(line, reason, text)),
@@ -115,38 +116,39 @@ impl<'a> ChunkParser<'a> {
 
     /// The inner result is whether any action matched, or why the line is malformed.
     #[inline]
-    fn parse_line(
+    fn parse_line<'json>(
         &mut self,
+        scratch: &mut Scratch<'json>,
         line: u64,
-        text: &[u8],
+        text: &'json [u8],
         file: usize,
         batches: &mut Vec<(usize, RecordBatch)>,
     ) -> Result<Result<bool, String>> {
-        let root = match simdutf8::basic::from_utf8(text).map(json::parse) {
-            Ok(Ok(root)) => root,
-            Ok(Err(error)) => return Ok(Err(json::syntax_problem(&error))),
-            Err(_) => return Ok(Err("the line is not UTF-8".to_owned())),
-        };
-        let inner_documents = Arena::with_capacity(0);
-        let mut event = Event::new(&self.plan.trie, &root, &inner_documents);
+        let Ok(text) = simdutf8::basic::from_utf8(text) else { return Ok(Err("the line is not UTF-8".to_owned())) };
+        if let Err(problem) = scratch.event.scan(text) {
+            return Ok(Err(problem));
+        }
+        let document = std::cell::LazyCell::new(|| json::parse(text).unwrap_or_default());
         let mut matched = false;
-        for &number in self.event_types.observe(&mut event) {
+        for &number in self.event_types.observe(&mut scratch.event) {
             let (action, builder) = (&self.plan.actions[number], &mut self.builders[number]);
-            if !action.holds(0, &mut event) || action.code.as_ref().is_some_and(|code| !code.accepts(&root)) {
+            if !action.holds(0, &mut scratch.event) || action.code.as_ref().is_some_and(|code| !code.accepts(&document))
+            {
                 continue;
             }
             matched = true;
             if self.plan.stage.actions[number].build {
-                action.extract(&mut event, line, builder);
+                action.extract(scratch, line, builder);
                 if builder.bytes > BATCH_BYTES {
                     batches.push((number, action.finish(builder, &self.plan.arrival, file)?));
                 }
             }
         }
-        Ok(match matched {
-            false if event.has_broken_json() => Err("a path leads into a string that is not valid JSON".to_owned()),
-            false if !root.is_object() && inner_documents.len() == 0 => Err("the line is not a JSON object".to_owned()),
-            _ => Ok(matched),
+        Ok(match scratch.event.value(0) {
+            _ if matched => Ok(true),
+            _ if scratch.event.has_broken_json() => Err("a path leads into a string that is not valid JSON".to_owned()),
+            Value::Nested(text) | Value::Text(text) if text.starts_with('{') => Ok(false),
+            _ => Err("the line is not a JSON object".to_owned()),
         })
     }
 }

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
-use sonic_rs::JsonValueTrait;
 
-use crate::json::{Event, Literal, NodeId, Step, Trie, parse_path};
+use crate::json::{Event, Literal, NodeId, Step, Trie, Value, parse_path};
 use crate::{Result, StagedAction};
 
 /// Past these, the path holds no event types, and counting more would only cost memory.
@@ -67,13 +66,13 @@ impl EventTypes {
 
     fn count(&mut self, depth: usize, event: &mut Event) -> usize {
         if let Some(&each) = self.arrays.get(depth) {
-            for element in event.elements(each) {
-                event.enter(each, element);
+            event.any_element(each, |event| {
                 self.count(depth + 1, event);
-            }
+                false
+            });
             return 0;
         }
-        let Some(name) = self.node.and_then(|node| event.slot(node).value()?.as_str()) else { return 0 };
+        let Some(Value::Text(name)) = self.node.map(|node| event.value(node)) else { return 0 };
         let entry = match self.types.get(name) {
             Some(&entry) => entry,
             None if self.types.len() >= MAX_TYPES || name.len() > MAX_TYPE_BYTES => return 0,

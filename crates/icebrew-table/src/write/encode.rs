@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::take;
-use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Float32Type, Float64Type};
 use datafusion::common::runtime::SpawnedTask;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowWriterOptions, compute_leaves};
@@ -80,8 +80,12 @@ fn encode_column(
     rows: &UInt32Array,
     mut writers: Vec<ArrowColumnWriter>,
 ) -> Result<Vec<ArrowColumnChunk>> {
+    // Gathering views moves 16 bytes a row, where gathering strings would copy each.
+    let as_views = values.data_type() == &DataType::Utf8 && 4 * rows.len() > values.len();
+    let values = &if as_views { cast(values, &DataType::Utf8View)? } else { Arc::clone(values) };
+    let field = Field::clone(field).with_data_type(values.data_type().clone());
     for rows in slices(rows, ROWS_PER_GATHER) {
-        for (writer, leaf) in writers.iter_mut().zip(compute_leaves(field, &take(values, &rows, None)?)?) {
+        for (writer, leaf) in writers.iter_mut().zip(compute_leaves(&field, &take(values, &rows, None)?)?) {
             writer.write(&leaf)?;
         }
     }
@@ -110,19 +114,13 @@ fn repeats_often(values: &ArrayRef, rows: &UInt32Array) -> Result<bool> {
 }
 
 fn count_nans(values: &ArrayRef, rows: &UInt32Array) -> Option<u64> {
-    let count = |any: bool, is_nan: &dyn Fn(usize) -> bool| {
-        let rows = rows.values().iter().map(|&row| row as usize);
-        if any { rows.filter(|&row| is_nan(row) && values.is_valid(row)).count() as u64 } else { 0 }
-    };
+    fn count<T: ArrowPrimitiveType>(values: &ArrayRef, rows: &UInt32Array, is_nan: impl Fn(T::Native) -> bool) -> u64 {
+        let (floats, rows) = (values.as_primitive::<T>(), rows.values().iter().map(|&row| row as usize));
+        rows.filter(|&row| is_nan(floats.value(row)) && floats.is_valid(row)).count() as u64
+    }
     match values.data_type() {
-        DataType::Float32 => {
-            let floats = values.as_primitive::<Float32Type>().values();
-            Some(count(floats.iter().any(|float| float.is_nan()), &|row| floats[row].is_nan()))
-        }
-        DataType::Float64 => {
-            let floats = values.as_primitive::<Float64Type>().values();
-            Some(count(floats.iter().any(|float| float.is_nan()), &|row| floats[row].is_nan()))
-        }
+        DataType::Float32 => Some(count::<Float32Type>(values, rows, f32::is_nan)),
+        DataType::Float64 => Some(count::<Float64Type>(values, rows, f64::is_nan)),
         _ => None,
     }
 }

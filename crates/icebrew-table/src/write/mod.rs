@@ -5,7 +5,6 @@ mod encode;
 mod sort;
 mod target;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
@@ -17,6 +16,7 @@ use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::prelude::DataFrame;
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{DataFile, Struct};
+use indexmap::IndexMap;
 
 pub use self::target::{FileDescription, WriteTarget};
 use crate::{Engine, Result, TableError, cast_exactly};
@@ -81,7 +81,7 @@ impl SortedWriter {
         self.write_rows(batch, 0..batch.num_rows() as u32).await
     }
 
-    /// Writes only the rows of `batch` at `positions`, which saves filtering it first.
+    /// Writes only the rows of `batch` at `positions`, in rising order, which saves filtering it first.
     pub async fn write_rows(&mut self, batch: &RecordBatch, positions: impl IntoIterator<Item = u32>) -> Result<()> {
         let mut positions = positions.into_iter().peekable();
         if positions.peek().is_none() {
@@ -149,19 +149,23 @@ impl SortedWriter {
 
     fn partitions(&self, batch: &RecordBatch, chosen: &[u32]) -> Result<Vec<(Struct, Vec<u32>)>> {
         let values = self.target.partition_values(batch)?;
-        let Some(keys) = sort::keys(values.iter().map(|values| (Arc::clone(values), Default::default())))? else {
+        if values.is_empty() {
             return Ok(vec![(Struct::empty(), chosen.to_vec())]);
-        };
-        let mut groups: Vec<Vec<u32>> = Vec::new();
-        let mut group_of = HashMap::with_hasher(ahash::RandomState::new());
-        for run in chosen.chunk_by(|&a, &b| keys.row(a as usize) == keys.row(b as usize)) {
-            let group = *group_of.entry(keys.row(run[0] as usize)).or_insert_with(|| {
-                groups.push(Vec::new());
-                groups.len() - 1
-            });
-            groups[group].extend(run);
         }
-        groups.into_iter().map(|rows| Ok((self.target.partition_at(&values, rows[0] as usize)?, rows))).collect()
+        // Neighbours mostly share their partition, so only the first row of each run is looked up.
+        let runs = arrow::compute::partition(&values)?.ranges();
+        let starts = UInt32Array::from_iter_values(runs.iter().map(|run| run.start as u32));
+        let firsts = arrow::compute::take_arrays(&values, &starts, None)?;
+        let keys = sort::keys(firsts.into_iter().map(|values| (values, Default::default())))?;
+        let mut groups = IndexMap::<_, Vec<u32>, ahash::RandomState>::default();
+        let mut rest = chosen;
+        for (run, key) in runs.iter().zip(keys.iter().flatten()) {
+            let (rows, later) = rest.split_at(rest.iter().take_while(|&&row| (row as usize) < run.end).count());
+            groups.entry(key).or_default().extend(rows);
+            rest = later;
+        }
+        let groups = groups.into_values().filter(|rows| !rows.is_empty());
+        groups.map(|rows| Ok((self.target.partition_at(&values, rows[0] as usize)?, rows))).collect()
     }
 }
 
