@@ -71,13 +71,15 @@ impl<'a> Event<'a> {
         Self { trie, texts, slots: Vec::new(), frames: vec![0; nodes], last_keys: vec![Vec::new(); nodes] }
     }
 
-    /// The error says why the line is malformed.
+    /// Scans the line that is the first `length` bytes of `text`. The error says why it is malformed.
     #[inline]
-    pub(crate) fn scan(&mut self, line: &'a str) -> Result<(), String> {
+    pub(crate) fn scan(&mut self, text: &'a str, length: usize) -> Result<(), String> {
         self.slots.clear();
         self.slots.resize(self.trie.nodes[0].width, Value::Missing);
-        let mut tokens = Tokens::new(line, self.texts);
-        let is_valid = self.scan_value(&mut tokens, 0, 0).is_some() && tokens.peek().is_none();
+        // With some bytes to spare, the line's last values are scanned a block at a time too.
+        let (line, with_spare) = (&text[..length], &text[..text.floor_char_boundary(length + KEY_BYTES)]);
+        let mut tokens = Tokens::new(with_spare, self.texts);
+        let is_valid = self.scan_value(&mut tokens, 0, 0).is_some() && tokens.position() == length;
         let may_be_too_deep = || {
             tokens.longest_nested > 2 * (MAX_NESTING - 2 * MAX_STEPS)
                 && memchr::memchr2_iter(b'[', b'{', line.as_bytes()).nth(MAX_NESTING).is_some()

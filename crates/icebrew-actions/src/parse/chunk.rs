@@ -74,8 +74,15 @@ impl<'a> ChunkParser<'a> {
         let (texts, lists) = (Texts::new(), Lists::new());
         let cells = vec![Cell::Null; self.plan.actions.iter().map(|action| action.leaves.len()).max().unwrap_or(0)];
         let mut scratch = Scratch { event: Event::new(&self.plan.trie, &texts), cells, lists: &lists };
+        let whole = simdutf8::basic::from_utf8(&chunk.text).ok();
         for &(line, text) in &lines {
-            match self.parse_line(&mut scratch, line, text, chunk.file, &mut parsed.batches)? {
+            let start = text.as_ptr().addr() - chunk.text.as_ptr().addr();
+            let onwards = whole.map(|whole| &whole[start..]).or_else(|| simdutf8::basic::from_utf8(text).ok());
+            let Some(onwards) = onwards else {
+                parsed.rejects.push(Reject::malformed(line, "the line is not UTF-8".to_owned(), text));
+                continue;
+            };
+            match self.parse_line(&mut scratch, line, (onwards, text.len()), chunk.file, &mut parsed.batches)? {
                 Ok(true) => parsed.counts.lines.matched += 1,
                 Ok(false) => parsed.counts.lines.unmatched += 1,
                 Err(reason) => parsed.rejects.push(Reject::malformed(line, reason, text)),
@@ -114,21 +121,20 @@ impl<'a> ChunkParser<'a> {
         Ok(parsed)
     }
 
-    /// The inner result is whether any action matched, or why the line is malformed.
+    /// The line is the first `length` bytes of `onwards`. The inner result is whether any action matched, or why the line is malformed.
     #[inline]
     fn parse_line<'json>(
         &mut self,
         scratch: &mut Scratch<'json>,
         line: u64,
-        text: &'json [u8],
+        (onwards, length): (&'json str, usize),
         file: usize,
         batches: &mut Vec<(usize, RecordBatch)>,
     ) -> Result<Result<bool, String>> {
-        let Ok(text) = simdutf8::basic::from_utf8(text) else { return Ok(Err("the line is not UTF-8".to_owned())) };
-        if let Err(problem) = scratch.event.scan(text) {
+        if let Err(problem) = scratch.event.scan(onwards, length) {
             return Ok(Err(problem));
         }
-        let document = std::cell::LazyCell::new(|| json::parse(text).unwrap_or_default());
+        let document = std::cell::LazyCell::new(|| json::parse(&onwards[..length]).unwrap_or_default());
         let mut matched = false;
         for &number in self.event_types.observe(&mut scratch.event) {
             let (action, builder) = (&self.plan.actions[number], &mut self.builders[number]);

@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::{cast, take};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray, UInt32Array};
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
+use arrow::compute::take;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Float32Type, Float64Type};
 use datafusion::common::runtime::SpawnedTask;
 use parquet::arrow::ArrowWriter;
@@ -80,16 +81,40 @@ fn encode_column(
     rows: &UInt32Array,
     mut writers: Vec<ArrowColumnWriter>,
 ) -> Result<Vec<ArrowColumnChunk>> {
-    // Gathering views moves 16 bytes a row, where gathering strings would copy each.
-    let as_views = values.data_type() == &DataType::Utf8 && 4 * rows.len() > values.len();
-    let values = &if as_views { cast(values, &DataType::Utf8View)? } else { Arc::clone(values) };
-    let field = Field::clone(field).with_data_type(values.data_type().clone());
+    let text = values.as_string_opt::<i32>();
+    let field = if text.is_some() { Field::clone(field).with_data_type(DataType::Binary) } else { Field::clone(field) };
     for rows in slices(rows, ROWS_PER_GATHER) {
-        for (writer, leaf) in writers.iter_mut().zip(compute_leaves(&field, &take(values, &rows, None)?)?) {
+        let gathered = text.map_or_else(|| take(values, &rows, None), |text| Ok(gather_text(text, rows.values())))?;
+        for (writer, leaf) in writers.iter_mut().zip(compute_leaves(&field, &gathered)?) {
             writer.write(&leaf)?;
         }
     }
     Ok(writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?)
+}
+
+/// Like `take`, but faster: a short string is copied with what follows it, as a block of fixed size.
+/// The result is bytes, which Parquet stores alike, and which need no check for UTF-8.
+fn gather_text(text: &StringArray, rows: &[u32]) -> ArrayRef {
+    const BLOCK: usize = 48;
+    let (offsets, source) = (text.value_offsets(), text.value_data());
+    let spans: Vec<_> =
+        rows.iter().map(|&row| offsets[row as usize] as usize..offsets[row as usize + 1] as usize).collect();
+    let ends = OffsetBuffer::<i32>::from_lengths(spans.iter().map(|span| span.end - span.start));
+    let mut bytes = vec![0; ends[rows.len()] as usize + BLOCK];
+    for (span, &start) in spans.into_iter().zip(ends.iter()) {
+        let target = &mut bytes[start as usize..];
+        if let (Some(block), Some(room)) = (source[span.start..].first_chunk::<BLOCK>(), target.first_chunk_mut()) {
+            *room = *block;
+            if span.len() <= BLOCK {
+                continue;
+            }
+        }
+        target[..span.len()].copy_from_slice(&source[span]);
+    }
+    let nulls = text
+        .nulls()
+        .map(|nulls| BooleanBuffer::collect_bool(rows.len(), |row| nulls.is_valid(rows[row] as usize)).into());
+    Arc::new(BinaryArray::new(ends, bytes.into(), nulls))
 }
 
 fn slices(rows: &UInt32Array, length: usize) -> impl Iterator<Item = UInt32Array> {

@@ -178,7 +178,7 @@ async fn write_file(
     mut rows: Vec<u32>,
 ) -> Result<DataFile> {
     if let Some(keys) = keys {
-        sort::by_keys(&mut rows, &keys);
+        rows = sort::by_keys(&rows, &keys);
     }
     let encoded = encode::parquet(&batch, UInt32Array::from(rows)).await?;
     let location = target.new_location();

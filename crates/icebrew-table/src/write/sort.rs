@@ -19,27 +19,35 @@ pub(super) fn keys(columns: impl IntoIterator<Item = (ArrayRef, SortOptions)>) -
 ///
 /// It sorts by eight bytes at a time, held beside the row number, and reads further only among equal rows.
 /// Comparing whole keys would miss the cache on every comparison.
-pub(super) fn by_keys(rows: &mut [u32], keys: &Rows) {
-    const FEW: usize = 8;
-    let key = |row: u32| keys.row(row as usize).data();
-    let mut entries: Vec<(u64, u32)> = rows.iter().map(|&row| (0, row)).collect();
+pub(super) fn by_keys(rows: &[u32], keys: &Rows) -> Vec<u32> {
+    const FEW: usize = 4;
+    // The rows of one event come together and share their key, so runs of equal keys are sorted as one.
+    let mut runs: Vec<(&[u8], &[u32])> = Vec::new();
+    for (position, &row) in rows.iter().enumerate() {
+        let key = keys.row(row as usize).data();
+        match runs.last_mut() {
+            Some((last, run)) if last.last_chunk::<8>() == key.last_chunk() && *last == key => {
+                *run = &rows[position - run.len()..=position]
+            }
+            _ => runs.push((key, &rows[position..=position])),
+        }
+    }
+    let key = |run: u32| runs[run as usize].0;
+    let mut entries: Vec<(u64, u32)> = (0..runs.len() as u32).map(|run| (0, run)).collect();
     let mut unsorted = vec![(0..entries.len(), 0)];
     while let Some((range, offset)) = unsorted.pop() {
         let mut start = range.start;
         let entries = &mut entries[range];
         if entries.len() <= FEW {
-            entries.sort_unstable_by_key(|&(_, row)| (key(row), row));
+            entries.sort_unstable_by_key(|&(_, run)| (key(run), run));
             continue;
         }
         let mut longest = 0;
-        for (word, row) in entries.iter_mut() {
-            let rest = key(*row).get(offset..).unwrap_or_default();
+        for (word, run) in entries.iter_mut() {
+            let rest = key(*run).get(offset..).unwrap_or_default();
             longest = longest.max(rest.len());
-            *word = u64::from_be_bytes(
-                rest.first_chunk()
-                    .copied()
-                    .unwrap_or_else(|| std::array::from_fn(|position| rest.get(position).copied().unwrap_or(0))),
-            );
+            let padded = || std::array::from_fn(|position| rest.get(position).copied().unwrap_or(0));
+            *word = u64::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded));
         }
         entries.sort_unstable_by_key(|&(word, _)| word);
         for equal in entries.chunk_by_mut(|a, b| a.0 == b.0) {
@@ -51,5 +59,7 @@ pub(super) fn by_keys(rows: &mut [u32], keys: &Rows) {
             start += equal.len();
         }
     }
-    rows.iter_mut().zip(entries).for_each(|(row, entry)| *row = entry.1);
+    let mut sorted = Vec::with_capacity(rows.len());
+    sorted.extend(entries.into_iter().flat_map(|(_, run)| runs[run as usize].1));
+    sorted
 }
