@@ -29,7 +29,9 @@ def visit(day, **body):
 
 
 def clickhouse(table, columns):
-    return chdb.query(f"SELECT {columns} FROM icebergLocal('{table.location().removeprefix('file://')}')").data().strip()
+    return (
+        chdb.query(f"SELECT {columns} FROM icebergLocal('{table.location().removeprefix('file://')}')").data().strip()
+    )
 
 
 def test_every_table_of_the_sample_reads_alike_after_replaced_days(project):
@@ -80,7 +82,9 @@ def test_an_added_column_and_a_changed_layout_read_in_pyiceberg(project):
     table = project.catalog().load_table("actions.visit_v1")
     [row] = table.scan().to_arrow().to_pylist()
     assert (row["price"], row["seen"].day) == (1, 4)
-    assert table.scan(snapshot_id=table.history()[0].snapshot_id).to_arrow()["price"].to_pylist() == [decimal.Decimal(1)]
+    assert table.scan(snapshot_id=table.history()[0].snapshot_id).to_arrow()["price"].to_pylist() == [
+        decimal.Decimal(1)
+    ]
 
 
 def raw_rows(day, *urls):

@@ -142,7 +142,8 @@ def clickhouse_actions(project: Path, out: Path) -> None:
     item = "Tuple(sku String, price Float64, slot Int32)"
     members = f"""id String, type String, sent_at Int64, internal Bool, client Tuple(platform String),
         visitor Tuple(device String, account Nullable(Int64), session String), place Tuple(country String),
-        details Tuple(item {item}, items Array({item}), colour Nullable(String), `order` Int64, text String, hits Int32)"""
+        details Tuple(item {item}, items Array({item}), colour Nullable(String), `order` Int64,
+                      text String, hits Int32)"""
     with timed():
         db.query(f"""
             CREATE TABLE parsed ENGINE = Memory AS

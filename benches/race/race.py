@@ -70,14 +70,18 @@ class Race:
                     theirs[peer].append(float(printed.split()[-1]))
                     peer_bytes[peer] = size(Path(out))
                     files = [str(file) for file in Path(out).glob("**/*.parquet") if file.is_file()]
-                    rows = duckdb.execute("SELECT sum(num_rows) FROM parquet_file_metadata(?)", [files]).fetchall()[0][0]
+                    rows = duckdb.execute("SELECT sum(num_rows) FROM parquet_file_metadata(?)", [files]).fetchall()[0][
+                        0
+                    ]
                     # DISTINCT also merges rows with a null in their key, which icebrew keeps.
                     if abs(rows - ours[-1].written()) > (rows // 100 if peer == "duckdb-ga4" else 0):
                         sys.exit(f"{peer} wrote {rows} rows, and icebrew {ours[-1].written()}")
         seconds = median(timing.seconds for timing in ours)
         for peer, times in theirs.items():
             figures = f"{median(times):.2f} s | {seconds:.2f} s | {median(times) / seconds:.1f}x"
-            print(f"| {label}, {size(project / 'raw') / 1e9:.2f} GB | {peer} | {figures} | {ours[-1].peak_mib:.0f} MiB |")
+            print(
+                f"| {label}, {size(project / 'raw') / 1e9:.2f} GB | {peer} | {figures} | {ours[-1].peak_mib:.0f} MiB |"
+            )
         if "duckdb" in peer_bytes:
             print(f"| {label}: disk | duckdb | {size(project / 'warehouse') / peer_bytes['duckdb']:.2f}x |")
 
@@ -124,7 +128,9 @@ class Race:
                 sys.exit("the memory limit changed the rows")
             seconds.append(median(timing.seconds for timing in timings))
             peak = max(timing.peak_mib for timing in timings)
-            print(f"| one day of {size(project / 'raw') / 1e9:.1f} GB in 512MiB | {seconds[-1]:.2f} s | {peak:.0f} MiB |")
+            print(
+                f"| one day of {size(project / 'raw') / 1e9:.1f} GB in 512MiB | {seconds[-1]:.2f} s | {peak:.0f} MiB |"
+            )
         print(f"| ten times the input | {seconds[1] / seconds[0]:.1f}x the time |")
 
     def digest(self, project: Path) -> list[Any]:
@@ -133,7 +139,7 @@ class Race:
         return [duckdb.execute(query, [f"{table}/data/*.parquet"]).fetchall() for table in tables]
 
     def history(self) -> None:
-        """Adds a day to 365 that were built one by one. The two before it, which it has late events for, are as large."""
+        """Adds a day to 365 that were built one by one. The two that it has late events for are as large."""
         for events in (100_000, LARGE_DAY):
             old, recent = self.inputs.shop(1_000, 363, "2025-01-07", seed=8), self.inputs.shop(events, 3)
             *days, new_day = sorted((old / "raw").iterdir()) + sorted((recent / "raw").iterdir())

@@ -68,6 +68,7 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
         Command::Try { action, file, limit } => {
             let preview = open.await?.try_action(&action, &file, limit).await?;
             show(output::preview_json(&preview)?, output::preview_text(&preview)?)?;
+            preview.notes.iter().for_each(|note| eprintln!("note: {note}"));
         }
     }
     Ok(true)

@@ -75,12 +75,8 @@ impl Measure<Expr> {
             // The exact name wins over one in another letter case.
             let same = schema.fields().iter().filter(|field| field.name().eq_ignore_ascii_case(name));
             match same.max_by_key(|field| field.name() == name) {
-                Some(field)
-                    if constraint.metric == Metric::Mean
-                        && !field.data_type().is_numeric()
-                        && !field.data_type().is_null() =>
-                {
-                    invalid(format!("`{name}` holds text or other values that are not numbers"))
+                Some(field) if constraint.metric == Metric::Mean && field.data_type().is_temporal() => {
+                    invalid(format!("`{name}` holds times, not numbers"))
                 }
                 Some(field) => Ok(column(field.name())),
                 None => {

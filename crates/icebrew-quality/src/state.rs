@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::{cast, sum};
+use arrow::compute::{CastOptions, cast, cast_with_options, sum};
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::row::{RowConverter, SortField};
 
@@ -38,7 +38,12 @@ impl MetricState {
         self.known += (rows - first.logical_null_count()) as u64;
         self.total += match self.metric {
             Metric::Compliance => cast(first, &DataType::Boolean)?.as_boolean().true_count() as f64,
-            Metric::Mean => sum(cast(first, &DataType::Float64)?.as_primitive::<Float64Type>()).unwrap_or(0.0),
+            Metric::Mean => {
+                // Text that is no number is an error, which names it.
+                let numbers =
+                    cast_with_options(first, &DataType::Float64, &CastOptions { safe: false, ..Default::default() })?;
+                sum(numbers.as_primitive::<Float64Type>()).unwrap_or(0.0)
+            }
             _ => 0.0,
         };
         Ok(())

@@ -122,9 +122,19 @@ fn plain_csv(mut csv: CsvFile) -> Fallible<File> {
         if name.is_empty() { format!("column_{}", position + 1) } else { name.clone() }
     };
     copy.write_record(csv.header().iter().enumerate().map(name))?;
+    let mut total_line = None;
     while let Some(row) = csv.next_row()? {
         let texts = row.texts().map_err(|problem| format!("line {}: {problem}", row.line))?;
+        let label = texts.iter().find(|text| !text.is_empty()).map(|text| text.trim_end_matches(':').to_lowercase());
+        let is_total = matches!(label.as_deref(), Some("total" | "totals" | "grand total" | "sum"));
+        total_line = is_total.then_some(row.line);
         copy.write_record(texts)?;
+    }
+    if let Some(line) = total_line {
+        return Err(format!(
+            "line {line} looks like a total of the rows above, and would count as one of them; remove it"
+        )
+        .into());
     }
     let mut copy = copy.into_inner().map_err(|error| error.into_error())?;
     copy.rewind()?;

@@ -53,7 +53,7 @@ impl TimeFormat {
     /// What a value must look like, for a message.
     pub(crate) fn expectation(&self) -> String {
         match self {
-            Self::Iso => "in ISO 8601 that clocks show (for other spellings set `unit` or `format`)".to_owned(),
+            Self::Iso => "in ISO 8601 (for other spellings, set `unit` or `format`)".to_owned(),
             Self::Epoch(unit) => format!("in {}", format!("{unit:?}").to_lowercase()),
             Self::Pattern(pattern, _) => format!("in the format {pattern}"),
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use itertools::Itertools;
 
 use crate::json::{Event, Literal, NodeId, Step, Trie, Value, parse_path};
-use crate::{Result, StagedAction};
+use crate::{ActionDefinition, Result, StagedAction};
 
 /// Past these, the path holds no event types, and counting more would only cost memory.
 const MAX_TYPES: usize = 1000;
@@ -91,4 +91,25 @@ impl EventTypes {
             *counts.entry(name.clone()).or_default() += self.entries[entry].0;
         }
     }
+}
+
+/// A note for each event type that no action names, though one names it with other case, spacing or punctuation.
+pub fn near_misses<'a>(
+    actions: impl Iterator<Item = &'a ActionDefinition>,
+    seen: impl Iterator<Item = (&'a String, u64)>,
+) -> Vec<String> {
+    let plain = |name: &str| -> String {
+        let narrow = |char| if let '！'..='～' = char { char::from((char as u32 - 0xfee0) as u8) } else { char };
+        name.chars().map(narrow).filter(|char| char.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    };
+    let named: Vec<_> =
+        actions.flat_map(|action| action.matches.values().flatten()).filter_map(Literal::plain_text).collect();
+    let by_plain: HashMap<_, _> = named.iter().map(|&name| (plain(name), name)).collect();
+    let note = |(name, count): (&String, u64)| {
+        let meant = by_plain.get(&plain(name)).filter(|_| !named.contains(&name.as_str()))?;
+        Some(format!(
+            "The event type {name:?} ({count}) is not {meant:?}; if it means the same, add it to that `match`."
+        ))
+    };
+    seen.filter_map(note).collect()
 }

@@ -15,6 +15,8 @@ pub struct Preview {
     pub rejects: Vec<(String, Reject)>,
     pub lines: LineCounts,
     pub counts: ActionCounts,
+    /// Event types that nearly match.
+    pub notes: Vec<String>,
 }
 
 impl ParseStage {
@@ -43,10 +45,20 @@ impl ParseStage {
                     parsed.rejects.into_iter().take(limit - rejects.len()).map(|reject| (file.clone(), reject)),
                 );
             }
+            let mut types = Default::default();
+            parser.event_types.add_counts_to(&mut types);
+            let definitions = plan.stage.actions.iter().map(|action| &action.definition);
+            let notes = super::near_misses(definitions, types.iter().map(|(name, &count)| (name, count)));
             let action = &plan.actions[0];
             let rows =
                 concat_rows(&action.parsed_schema, batches)?.project(&Vec::from_iter(0..action.columns.len()))?;
-            Ok(Preview { rows, rejects, lines: counts.lines, counts: counts.actions.remove(&0).unwrap_or_default() })
+            Ok(Preview {
+                rows,
+                rejects,
+                notes,
+                lines: counts.lines,
+                counts: counts.actions.remove(&0).unwrap_or_default(),
+            })
         })
         .await?
     }

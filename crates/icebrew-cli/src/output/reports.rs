@@ -165,6 +165,6 @@ pub(crate) fn preview_json(preview: &Preview) -> Result<serde_json::Value> {
         json!({ "file": file, "line": reject.line, "action": reject.action, "reason": reject.reason, "raw": reject.raw })
     });
     Ok(
-        json!({ "rows": rows, "rejects": rejects.collect::<Vec<_>>(), "lines": preview.lines, "counts": preview.counts }),
+        json!({ "rows": rows, "rejects": rejects.collect::<Vec<_>>(), "lines": preview.lines, "counts": preview.counts, "notes": preview.notes }),
     )
 }

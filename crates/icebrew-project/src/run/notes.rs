@@ -15,7 +15,10 @@ impl SourceBuild<'_, '_> {
             format!("No line of `{}` matched any action; check each `match`, or use `icebrew try`.", self.name)
         });
         let jumps = self.actions.iter().flat_map(|action| null_rate_jumps(&action.draft));
-        nothing_matched.into_iter().chain(self.new_event_types()).chain(jumps).collect()
+        let actions = self.run.world.graph.actions_of(self.name).map(|(_, action)| action);
+        let near_misses =
+            icebrew_actions::near_misses(actions, self.event_types.iter().map(|(name, &(count, _))| (name, count)));
+        nothing_matched.into_iter().chain(near_misses).chain(self.new_event_types()).chain(jumps).collect()
     }
 
     /// Types that no earlier run met. On a first run, those that no action names.

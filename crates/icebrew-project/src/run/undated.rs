@@ -9,7 +9,7 @@ use super::Work;
 use super::action::ParsedDay;
 use super::source::SourceBuild;
 use crate::Result;
-use crate::state::{Amounts, Origin, frozen_status, undated_token};
+use crate::state::{Amounts, Entry, Origin, frozen_status, undated_token};
 
 impl SourceBuild<'_, '_> {
     pub(super) async fn build_undated(&mut self) -> Result<()> {
@@ -73,6 +73,7 @@ impl SourceBuild<'_, '_> {
         }
         let present: HashSet<_> = files.iter().map(|file| file.name.as_str()).collect();
         let (definition, mut complete, mut lost_files) = (node.definition.fingerprint(), true, BTreeSet::new());
+        let files_changed = draft.ledger.whole_source != Some(undated_token(files));
         let was_frozen = std::mem::take(&mut draft.ledger.frozen);
         for (day, contributors) in contributors {
             let rows: DayRows = parsed.rows.remove(&(position, day)).unwrap_or_default();
@@ -84,22 +85,18 @@ impl SourceBuild<'_, '_> {
                 Default::default()
             };
             let entry = draft.ledger.days.get(&day);
-            let lost =
-                match entry.filter(|_| !permits.allow_loss).and_then(|entry| Some((entry, entry.origin.as_ref()?))) {
-                    // A file that was overwritten with newer events has lost the old ones. But under another
-                    // definition the same events may well give fewer rows.
-                    Some((entry, origin)) if entry.definition == definition => {
-                        origin.lost(warehouse, |name| amounts.get(name).copied()).await?
-                    }
-                    Some((entry, origin)) if entry.input != input => {
-                        let is_whole = |name: &str| {
-                            present.contains(name)
-                                && !was_frozen.get(&day).is_some_and(|lost| lost.iter().any(|lost| lost == name))
-                        };
-                        origin.lost(warehouse, |name| is_whole(name).then_some(u64::MAX)).await?
-                    }
-                    _ => Vec::new(),
-                };
+            // A file that was overwritten with newer events has lost the old ones. But if no file has changed,
+            // fewer rows come from a changed definition.
+            let may_have_lost =
+                |entry: &&Entry| entry.input != input && (files_changed || was_frozen.contains_key(&day));
+            let lost = match entry
+                .filter(may_have_lost)
+                .and_then(|entry| entry.origin.as_ref())
+                .filter(|_| !permits.allow_loss)
+            {
+                Some(origin) => origin.lost(warehouse, |name| amounts.get(name).copied()).await?,
+                None => Vec::new(),
+            };
             let is_fresh =
                 entry.is_some_and(|entry| (entry.definition, entry.input) == (definition, input)) && !permits.rebuild;
             let is_covered = run.scope.covers(&node.name, Some(day));

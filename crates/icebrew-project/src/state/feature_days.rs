@@ -20,6 +20,15 @@ struct InputDays {
     days: BTreeSet<Day>,
     /// Those that are not built, with their state. `None` stands for every day.
     unbuilt: std::collections::BTreeMap<Option<Day>, DayState>,
+    /// The first and last day of each run of those. Naming the run gives all days over one gap the same reason.
+    runs: Vec<(Day, Day)>,
+}
+
+impl InputDays {
+    fn run_around(&self, day: Day) -> String {
+        let (first, last) = self.runs[self.runs.partition_point(|&(_, last)| last < day)];
+        if first == last { first.to_string() } else { format!("{first} to {last}") }
+    }
 }
 
 impl World<'_> {
@@ -61,7 +70,7 @@ impl World<'_> {
             {
                 // Waiting for the day itself is normal. Waiting for an earlier one holds up all that follow.
                 let is_due = state == DayState::Waiting && input_day.is_none_or(|input_day| input_day == day);
-                let what = input_day.iter().map(|day| format!("{day} of ")).join("");
+                let what = input_day.iter().map(|&day| format!("{} of ", input.run_around(day))).join("");
                 return DayStatus::new(
                     day,
                     if is_due { state } else { DayState::Blocked },
@@ -125,7 +134,7 @@ impl World<'_> {
                 .collect(),
             None => self.statuses[&input.name].keys().flatten().copied().collect(),
         };
-        InputDays { name: input.name.clone(), window, days, unbuilt: Default::default() }
+        InputDays { name: input.name.clone(), window, days, unbuilt: Default::default(), runs: Vec::new() }
     }
 
     fn find_unbuilt(&self, input: &mut InputDays, end: Option<Day>) {
@@ -141,6 +150,9 @@ impl World<'_> {
         let due = first.zip(end).into_iter().flat_map(|(first, end)| first.through(end));
         let missing = due.filter(|day| !statuses.contains_key(&Some(*day)) && !skipped.contains(day));
         input.unbuilt.extend(missing.map(|day| (Some(day), DayState::Missing)));
+        let days = input.unbuilt.iter().filter_map(|(&day, &state)| Some((day?, day?, state)));
+        let runs = days.coalesce(|a, b| if a.1 + 1 == b.0 && a.2 == b.2 { Ok((a.0, b.1, a.2)) } else { Err((a, b)) });
+        input.runs = runs.map(|(first, last, _)| (first, last)).collect();
     }
 
     /// Whether the table is built from any dated source.

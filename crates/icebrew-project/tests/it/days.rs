@@ -133,11 +133,12 @@ async fn new_event_types_and_jumps_in_null_rates_are_noted() {
     shop.arrive(5, "a", &Vec::from_iter((0..50).map(|id| buy(id, 5, 1))));
     assert!(shop.run().await.notes.is_empty());
     let renamed = (0..50).map(|id| buy(id, 6, 1).replace("price", "cost"));
-    shop.arrive(6, "a", &Vec::from_iter(renamed.chain([buy(0, 6, 1).replace("buy", "rent")])));
+    shop.arrive(6, "a", &Vec::from_iter(renamed.chain([buy(0, 6, 1).replace("buy", "Buy ")])));
     assert_eq!(
         shop.run().await.notes,
         [
-            "New event types in `web`: \"rent\" (1 since 2026-01-06).",
+            "The event type \"Buy \" (1) is not \"buy\"; if it means the same, add it to that `match`.",
+            "New event types in `web`: \"Buy \" (1 since 2026-01-06).",
             "The null rate of `price` in `actions.buy_v1` jumped from 0% to 100% on 2026-01-06."
         ]
     );

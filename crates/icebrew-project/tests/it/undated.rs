@@ -43,13 +43,15 @@ async fn a_file_that_is_deleted_or_overwritten_with_newer_events_loses_no_day() 
     shop.run().await;
     std::fs::remove_file(shop.0.path().join("raw/a")).unwrap();
     shop.write("raw/b", &buy(30, 7, 1));
+    // A column is added at the same time, which must not hide the loss.
+    shop.define("sources.web.path = \"raw/*\", actions.buy_v1.columns.again = user_v1");
     assert_eq!(states(&shop.run().await.tables, "buy_v1"), "5 frozen, 6 frozen, 7 built");
     assert_eq!(
         (shop.sql(BUYS).await, shop.sql("SELECT file FROM rejects.web").await),
         ("1, 2, 30".into(), "raw/a".into())
     );
 
-    shop.define("sources.web.path = \"raw/*\", actions.buy_v1.where = \"price > 0\"");
+    shop.define("sources.web.path = \"raw/*\", actions.buy_v1 { columns.again = user_v1, where = \"price > 0\" }");
     assert_eq!(states(&shop.run_with(crate::rebuild()).await.tables, "buy_v1"), "5 frozen, 6 frozen, 7 built");
     shop.run_with(RunOptions { allow_loss: true, ..RunOptions::default() }).await;
     assert_eq!(shop.sql(BUYS).await, "30");

@@ -24,7 +24,8 @@ async fn csv_reads_alike_however_it_was_saved() {
 }
 
 #[tokio::test]
-async fn a_row_of_another_width_is_named() {
+async fn a_row_of_totals_or_of_another_width_is_named() {
+    assert!(read("prices.csv", b"sku,price\na,1\nTotal,1\n").await.unwrap_err().contains("line 3 looks like a total"));
     let error = read("prices.csv", b"sku,price\na,1\nb,1,5\nc,2\n").await.unwrap_err();
     assert!(error.contains("prices.csv") && error.contains("line 3: the row has 3 cells"), "{error}");
 }
