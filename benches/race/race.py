@@ -80,7 +80,7 @@ class Race:
         for peer, times in theirs.items():
             figures = f"{median(times):.2f} s | {seconds:.2f} s | {median(times) / seconds:.1f}x"
             print(
-                f"| {label}, {size(project / 'raw') / 1e9:.2f} GB | {peer} | {figures} | {ours[-1].peak_mib:.0f} MiB |"
+                f"| {label}, {size(project / 'raw') / 1e9:.2f} GB | {peer} | {figures} |"
             )
         if "duckdb" in peer_bytes:
             print(f"| {label}: disk | duckdb | {size(project / 'warehouse') / peer_bytes['duckdb']:.2f}x |")

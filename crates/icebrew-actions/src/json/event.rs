@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 
 use super::MAX_NESTING;
 use super::path::MAX_STEPS;
-use super::tokens::{Texts, Tokens, Value};
+use super::shapes::{Member, ShapeId, Shapes};
+use super::tokens::{BLOCK, Texts, Tokens, Value};
 use super::trie::{NEXT_FRAME, Node, NodeId, Trie};
 
 /// The last line scanned, with the value at each node. Nodes under a `[*]` show the element last entered.
@@ -14,61 +15,16 @@ pub(crate) struct Event<'a> {
     slots: Vec<Value<'a>>,
     /// By owner, where its current frame starts.
     frames: Vec<usize>,
-    /// By node, the keys that its object had last time.
-    last_keys: Vec<Vec<KnownKey>>,
+    shapes: Shapes,
 }
 
-/// Events mostly repeat their keys in the same order, and comparing with the expected key costs far less than
-/// scanning one and looking it up.
-#[derive(Clone, Copy, Default)]
-struct KnownKey {
-    /// The key as written, through its colon. Zero bytes follow.
-    written: [u128; 2],
-    mask: [u128; 2],
-    length: usize,
-    child: Option<NodeId>,
-}
-
-const KEY_BYTES: usize = 32;
-/// Objects used as dictionaries have keys without end.
-const MAX_KNOWN_KEYS: usize = 1024;
-
-#[inline(always)]
-fn words(bytes: &[u8; KEY_BYTES]) -> [u128; 2] {
-    let (words, _) = bytes.as_chunks();
-    [u128::from_le_bytes(words[0]), u128::from_le_bytes(words[1])]
-}
-
-#[inline(always)]
-fn leading_words(text: &[u8]) -> [u128; 2] {
-    text.first_chunk().map(words).unwrap_or_else(|| {
-        let mut padded = [0; KEY_BYTES];
-        padded[..text.len()].copy_from_slice(text);
-        words(&padded)
-    })
-}
-
-impl KnownKey {
-    /// The key is the first `length` bytes of `text`.
-    #[inline]
-    fn new(text: &[u8], length: usize, child: Option<NodeId>) -> Self {
-        const ONES_THEN_ZEROS: [[u8; KEY_BYTES]; 2] = [[0xff; KEY_BYTES], [0; KEY_BYTES]];
-        let Some(zeros) = KEY_BYTES.checked_sub(length) else { return Self::default() };
-        let (mask, [first, second]) = (leading_words(&ONES_THEN_ZEROS.as_flattened()[zeros..]), leading_words(text));
-        Self { written: [first & mask[0], second & mask[1]], mask, length, child }
-    }
-
-    #[inline(always)]
-    fn starts(&self, text: &[u8]) -> bool {
-        let [first, second] = leading_words(text);
-        self.length > 0 && (first & self.mask[0] ^ self.written[0]) | (second & self.mask[1] ^ self.written[1]) == 0
-    }
-}
+/// Unwanted values nested deeper are left to the library, which does not recurse.
+const MAX_SHAPE_DEPTH: usize = 6;
 
 impl<'a> Event<'a> {
     pub(crate) fn new(trie: &'a Trie, texts: &'a Texts) -> Self {
         let nodes = trie.nodes.len();
-        Self { trie, texts, slots: Vec::new(), frames: vec![0; nodes], last_keys: vec![Vec::new(); nodes] }
+        Self { trie, texts, slots: Vec::new(), frames: vec![0; nodes], shapes: Shapes::new(nodes) }
     }
 
     /// Scans the line that is the first `length` bytes of `text`. The error says why it is malformed.
@@ -77,11 +33,11 @@ impl<'a> Event<'a> {
         self.slots.clear();
         self.slots.resize(self.trie.nodes[0].width, Value::Missing);
         // With some bytes to spare, the line's last values are scanned a block at a time too.
-        let (line, with_spare) = (&text[..length], &text[..text.floor_char_boundary(length + KEY_BYTES)]);
+        let (line, with_spare) = (&text[..length], &text[..text.floor_char_boundary(length + BLOCK)]);
         let mut tokens = Tokens::new(with_spare, self.texts);
         let is_valid = self.scan_value(&mut tokens, 0, 0).is_some() && tokens.position() == length;
         let may_be_too_deep = || {
-            tokens.longest_nested > 2 * (MAX_NESTING - 2 * MAX_STEPS)
+            tokens.longest_nested > 2 * (MAX_NESTING - 2 * MAX_STEPS - MAX_SHAPE_DEPTH)
                 && memchr::memchr2_iter(b'[', b'{', line.as_bytes()).nth(MAX_NESTING).is_some()
         };
         if is_valid && !may_be_too_deep() {
@@ -135,8 +91,7 @@ impl<'a> Event<'a> {
     fn scan_value(&mut self, tokens: &mut Tokens<'a>, id: NodeId, frame: usize) -> Option<()> {
         let node = &self.trie.nodes[id];
         if node.slots_below.is_empty() {
-            self.slots[frame + node.slot] = tokens.value()?;
-            return Some(());
+            return tokens.read_into(&mut self.slots[frame + node.slot]);
         }
         self.scan_branch(tokens, id, frame)
     }
@@ -172,7 +127,7 @@ impl<'a> Event<'a> {
     fn scan_nested(&mut self, tokens: &mut Tokens<'a>, id: NodeId, frame: usize) -> Option<Value<'a>> {
         let (start, is_object) = (tokens.position(), tokens.peek()? == b'{');
         match (is_object, self.trie.nodes[id].each) {
-            (true, _) => self.scan_members(tokens, id, frame)?,
+            (true, _) => self.scan_members(tokens, id, frame, 0)?,
             (false, Some(each)) => self.scan_elements(tokens, id, each, frame)?,
             (false, None) => _ = tokens.skip()?,
         }
@@ -182,40 +137,48 @@ impl<'a> Event<'a> {
         Some(Value::Nested(tokens.since(start)))
     }
 
+    /// `depth` counts the unwanted arrays and objects that this one is or lies in.
     #[inline(always)]
-    fn scan_members(&mut self, tokens: &mut Tokens<'a>, id: NodeId, frame: usize) -> Option<()> {
+    fn scan_members(&mut self, tokens: &mut Tokens<'a>, shape: ShapeId, frame: usize, depth: usize) -> Option<()> {
         let mut position = 0;
         tokens.each(
             b'}',
             #[inline(always)]
             |tokens| {
-                let child = match self.last_keys[id].get(position).filter(|key| key.starts(tokens.rest())) {
-                    Some(key) => {
-                        tokens.advance(key.length);
-                        key.child
+                let text = tokens.rest();
+                let member = match self.shapes.expect(shape, position, text) {
+                    Some((length, member)) => {
+                        tokens.advance(length);
+                        member
                     }
-                    None => self.learn_key(tokens, id, position)?,
+                    None => {
+                        let name = tokens.key()?;
+                        let node = self.trie.nodes.get(shape).and_then(|node| node.member(name));
+                        self.shapes.learn(shape, position, text, text.len() - tokens.rest().len(), node)
+                    }
                 };
                 position += 1;
-                match child {
-                    Some(child) => self.scan_value(tokens, child, frame),
-                    None => tokens.skip().map(drop),
+                match member {
+                    Member::Wanted(node) => self.scan_value(tokens, node, frame),
+                    Member::Unwanted(inner) => {
+                        if matches!(tokens.peek()?, b'{' | b'[')
+                            && let Some(inner) = inner.or_else(|| self.shapes.add_inner(shape, position - 1))
+                        {
+                            return self.skip_nested(tokens, inner as ShapeId, depth + 1);
+                        }
+                        tokens.skip().map(drop)
+                    }
                 }
             },
         )
     }
 
-    /// Returns the member's node, if it has one.
-    fn learn_key(&mut self, tokens: &mut Tokens<'a>, id: NodeId, position: usize) -> Option<Option<NodeId>> {
-        let text = tokens.rest();
-        let child = self.trie.nodes[id].member(tokens.key()?);
-        let (key, known) = (KnownKey::new(text, text.len() - tokens.rest().len(), child), &mut self.last_keys[id]);
-        if position < known.len() {
-            known[position] = key;
-        } else if position < MAX_KNOWN_KEYS {
-            known.push(key);
+    fn skip_nested(&mut self, tokens: &mut Tokens<'a>, shape: ShapeId, depth: usize) -> Option<()> {
+        match tokens.peek()? {
+            b'{' if depth < MAX_SHAPE_DEPTH => self.scan_members(tokens, shape, 0, depth),
+            b'[' if depth < MAX_SHAPE_DEPTH => tokens.each(b']', |tokens| self.skip_nested(tokens, shape, depth + 1)),
+            _ => tokens.skip().map(drop),
         }
-        Some(child)
     }
 
     fn scan_elements(&mut self, tokens: &mut Tokens<'a>, id: NodeId, each: NodeId, frame: usize) -> Option<()> {

@@ -5,6 +5,7 @@ mod event;
 mod literal;
 mod number;
 mod path;
+mod shapes;
 mod time;
 mod tokens;
 mod trie;

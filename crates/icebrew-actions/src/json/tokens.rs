@@ -1,9 +1,9 @@
-//! JSON text, a value at a time. sonic-rs scans and validates; this only steps between members and elements.
+//! JSON text, a value at a time. Plain strings, whole numbers and booleans are scanned here, and all else by sonic-rs.
 
 use sonic_rs::parser::{ParseStatus, Parser};
-use sonic_rs::reader::Reader;
 use sonic_rs::{JsonValueTrait, Read};
 use typed_arena::Arena;
+use wide::{CmpEq, u8x32};
 
 /// Holds text that is not in a line as it stands, such as a string with its escapes undone.
 pub(crate) type Texts = Arena<u8>;
@@ -28,8 +28,9 @@ pub(crate) enum Value<'a> {
 
 /// Each method gives `None` for text that is not valid JSON.
 pub(super) struct Tokens<'a> {
-    parser: Parser<Read<'a>>,
     text: &'a str,
+    /// The end of `text` that is still to be read.
+    rest: &'a [u8],
     texts: &'a Texts,
     /// The length of the longest array or object that was taken whole.
     pub(super) longest_nested: usize,
@@ -38,34 +39,35 @@ pub(super) struct Tokens<'a> {
 impl<'a> Tokens<'a> {
     #[inline]
     pub(super) fn new(text: &'a str, texts: &'a Texts) -> Self {
-        Self { parser: Parser::new(Read::from(text)), text, texts, longest_nested: 0 }
+        Self { text, rest: text.as_bytes(), texts, longest_nested: 0 }
     }
 
     #[inline]
     pub(super) fn position(&self) -> usize {
-        self.parser.read.index()
+        self.text.len() - self.rest.len()
     }
 
     #[inline]
     pub(super) fn since(&self, start: usize) -> &'a str {
-        &self.text[start..self.position()]
+        self.slice(start, self.position() - start)
     }
 
     #[inline]
     pub(super) fn rest(&self) -> &'a [u8] {
-        &self.text.as_bytes()[self.position()..]
+        self.rest
     }
 
     #[inline]
     pub(super) fn advance(&mut self, bytes: usize) {
-        self.parser.read.eat(bytes);
+        self.rest = &self.rest[bytes..];
     }
 
     /// Skips white space, and shows the next byte.
     #[inline(always)]
     pub(super) fn peek(&mut self) -> Option<u8> {
         loop {
-            match self.parser.read.peek()? {
+            match *self.rest.first()? {
+                byte @ b'!'.. => return Some(byte),
                 b' ' | b'\t' | b'\n' | b'\r' => self.advance(1),
                 byte => return Some(byte),
             }
@@ -74,7 +76,7 @@ impl<'a> Tokens<'a> {
 
     #[inline(always)]
     pub(super) fn eat(&mut self, byte: u8) -> bool {
-        let found = self.peek() == Some(byte);
+        let found = self.rest.first() == Some(&byte) || self.peek() == Some(byte);
         if found {
             self.advance(1);
         }
@@ -99,7 +101,20 @@ impl<'a> Tokens<'a> {
     /// Passes over one value. Returns its length, and whether it is a string with escapes.
     #[inline(always)]
     pub(super) fn skip(&mut self) -> Option<(usize, bool)> {
-        let (skipped, status) = self.parser.skip_one(true).ok()?;
+        let length = match self.peek()? {
+            b'"' if let Some(length) = plain_string(self.rest()) => length,
+            b'1'..=b'9' if let Some(length) = plain_number(self.rest) => length,
+            b't' if self.rest.starts_with(b"true") => 4,
+            b'f' if self.rest.starts_with(b"false") => 5,
+            _ => return self.skip_any(),
+        };
+        self.advance(length);
+        Some((length, false))
+    }
+
+    fn skip_any(&mut self) -> Option<(usize, bool)> {
+        let (skipped, status) = Parser::new(Read::from(self.text.get(self.position()..)?)).skip_one(true).ok()?;
+        self.advance(skipped.len());
         if skipped.len() > self.longest_nested && matches!(skipped[0], b'[' | b'{') {
             self.longest_nested = skipped.len();
         }
@@ -108,20 +123,33 @@ impl<'a> Tokens<'a> {
 
     #[inline(always)]
     pub(super) fn value(&mut self) -> Option<Value<'a>> {
+        let mut value = Value::Missing;
+        self.read_into(&mut value).map(|()| value)
+    }
+
+    /// Writes in place, since copying a value that was just built field by field stalls the processor.
+    #[inline(always)]
+    pub(super) fn read_into(&mut self, value: &mut Value<'a>) -> Option<()> {
         let (length, has_escapes) = self.skip()?;
-        let text = self.since(self.position() - length);
-        Some(match text.as_bytes()[0] {
-            b'"' if has_escapes => Value::Text(self.unescape(text)?),
-            b'"' => Value::Text(&text[1..length - 1]),
-            b'[' | b'{' => Value::Nested(text),
-            b'n' => Value::Null,
-            first @ (b't' | b'f') => Value::Boolean(first == b't'),
-            _ => Value::Number(text),
-        })
+        let start = self.position() - length;
+        match self.text.as_bytes()[start] {
+            b'"' if has_escapes => *value = Value::Text(self.unescape(self.since(start))?),
+            b'"' => *value = Value::Text(self.slice(start + 1, length - 2)),
+            b'[' | b'{' => *value = Value::Nested(self.since(start)),
+            b'n' => *value = Value::Null,
+            first @ (b't' | b'f') => *value = Value::Boolean(first == b't'),
+            _ => *value = Value::Number(self.since(start)),
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn slice(&self, start: usize, length: usize) -> &'a str {
+        self.text.split_at(start).1.split_at(length).0
     }
 
     /// A member's name, and the colon after it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn key(&mut self) -> Option<&'a str> {
         match self.value()? {
             Value::Text(name) if self.eat(b':') => Some(name),
@@ -132,6 +160,41 @@ impl<'a> Tokens<'a> {
     fn unescape(&self, quoted: &str) -> Option<&'a str> {
         Some(self.texts.alloc_str(super::parse(quoted).ok()?.as_str()?))
     }
+}
+
+pub(super) const BLOCK: usize = 32;
+
+/// Zeros make up for a short `text`.
+#[inline(always)]
+pub(super) fn first_block(text: &[u8]) -> u8x32 {
+    u8x32::new(
+        text.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| text.get(at).copied().unwrap_or(0))),
+    )
+}
+
+/// The length, with its quotes, of the string that `text` starts with, if it has no escapes or control characters.
+/// Most values are such strings, and calling the library costs more than scanning one.
+#[inline(always)]
+fn plain_string(text: &[u8]) -> Option<usize> {
+    let mut start = 1;
+    loop {
+        let block = u8x32::new(*text.get(start..)?.first_chunk()?);
+        let (quotes, escapes) = (block.simd_eq(u8x32::splat(b'"')), block.simd_eq(u8x32::splat(b'\\')));
+        let special = (quotes | escapes | block.min(u8x32::splat(0x1f)).simd_eq(block)).to_bitmask();
+        if special != 0 {
+            let end = start + special.trailing_zeros() as usize;
+            return (text[end] == b'"').then_some(end + 1);
+        }
+        start += BLOCK;
+    }
+}
+
+/// The length of the digits that `text` starts with, if no fraction or exponent follows.
+#[inline(always)]
+fn plain_number(text: &[u8]) -> Option<usize> {
+    let digits = u8x32::new(*text.first_chunk()?) - u8x32::splat(b'0');
+    let length = digits.min(u8x32::splat(9)).simd_eq(digits).to_bitmask().trailing_ones() as usize;
+    (!matches!(text.get(length)?, b'.' | b'e' | b'E' | b'0'..=b'9')).then_some(length)
 }
 
 /// The elements of `text`, if it is one JSON array.

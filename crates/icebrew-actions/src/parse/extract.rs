@@ -96,6 +96,11 @@ impl<'json> Extraction<'_, 'json> {
         let (action, Scratch { event, cells, lists }) = (self.action, &mut *self.scratch);
         for &number in &action.levels[depth].leaves {
             let leaf = &action.leaves[number];
+            // The commonest case, kept short.
+            if let (ValueType::String, Value::Text(text)) = (&leaf.value_type, event.value(leaf.node)) {
+                cells[number] = Cell::Text(text);
+                continue;
+            }
             let problem = match &leaf.value_type {
                 ValueType::List(element) if !leaf.gathered.is_empty() => match action.list(leaf, element, event, lists)
                 {

@@ -4,19 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::common::runtime::SpawnedTask;
 use iceberg::spec::{DataFile, PrimitiveLiteral};
-use icebrew_actions::{ActionCounts, ActionDefinition, DayRows, SettleStage, Settled};
+use icebrew_actions::{ActionCounts, ActionDefinition, ActionError, DayRows, SettleStage, Settled};
 use icebrew_core::{Day, Fingerprint};
-use icebrew_table::{SortedWriter, StoredFile, WriteTarget};
-use tokio::sync::Semaphore;
+use icebrew_table::{StoredFile, WriteTarget};
 
 use super::Run;
+use super::memory::Memory;
 use super::publish::Draft;
 use crate::graph::Node;
 use crate::state::{Difference, Entry, Ledger, Origin, World};
 use crate::{DayState, DayStatus, Result};
-
-/// Small days share one lane's memory, since they mostly wait for the disk.
-pub(super) const PARTS_PER_LANE: usize = 16;
 
 pub(super) struct ActionDraft<'a> {
     pub(super) draft: Draft<'a>,
@@ -35,6 +32,14 @@ pub(super) struct ParsedDay {
     pub(super) hold: Option<String>,
 }
 
+/// A day whose rows are being written.
+struct Started {
+    day: Day,
+    event_days: BTreeSet<Day>,
+    parsed: ParsedDay,
+    task: SpawnedTask<Result<Settled, ActionError>>,
+}
+
 impl<'a> ActionDraft<'a> {
     pub(super) async fn open(
         world: &World<'_>,
@@ -51,36 +56,60 @@ impl<'a> ActionDraft<'a> {
         self.draft.accounting += crate::Accounting { rows, filtered, rejected, nulled, ..Default::default() };
     }
 
+    /// Settles one day: from `parsed` rows if there are some, or else from stored ones if it must.
     /// Earlier days must be settled first.
     pub(super) async fn settle(
         &mut self,
         run: &Run<'_>,
-        memory: &Semaphore,
+        memory: &Memory,
         day: Day,
         parsed: Option<ParsedDay>,
     ) -> Result<()> {
-        let capacity = SortedWriter::capacity(run.world.project.engine());
-        let parts = |bytes: usize| bytes.div_ceil(capacity / PARTS_PER_LANE).clamp(1, PARTS_PER_LANE) as u32;
         if let Some(parsed) = parsed {
-            let _share = memory.acquire_many(parts(parsed.rows.bytes())).await;
-            self.build(run, day, parsed).await?;
+            let started = self.start(run, memory, day, parsed).await?;
+            self.finish(run, started).await?;
         }
         if self.draft.ledger.is_unsettled(day, self.definition.duplicate_reach()) {
-            let _share = memory.acquire_many(parts(capacity)).await;
-            self.settle_again(run, day).await?;
+            self.settle_again(run, memory, day).await?;
         }
         Ok(())
     }
 
-    async fn build(&mut self, run: &Run<'_>, day: Day, parsed: ParsedDay) -> Result<()> {
-        let ParsedDay { rows, input, origin, rejected, hold } = parsed;
-        let (engine, definition) = (run.world.project.engine().clone(), self.draft.node.definition.fingerprint());
-        let hold = hold.or_else(|| self.new_column_rejects(run, day, input, rejected));
+    /// Settles every day of an undated source. There, only `within` makes a day depend on another.
+    pub(super) async fn settle_undated(
+        &mut self,
+        run: &Run<'_>,
+        memory: &Memory,
+        mut parsed: BTreeMap<Day, ParsedDay>,
+    ) -> Result<()> {
+        if self.definition.duplicate_reach().unwrap_or(0) == 0 {
+            let mut started = Vec::new();
+            for (day, parsed) in std::mem::take(&mut parsed) {
+                started.push(self.start(run, memory, day, parsed).await?);
+            }
+            for next in started {
+                self.finish(run, next).await?;
+            }
+        }
+        for day in self.draft.ledger.days.keys().chain(parsed.keys()).copied().collect::<BTreeSet<_>>() {
+            self.settle(run, memory, day, parsed.remove(&day)).await?;
+        }
+        Ok(())
+    }
+
+    async fn start(&self, run: &Run<'_>, memory: &Memory, day: Day, mut parsed: ParsedDay) -> Result<Started> {
+        let (engine, rows) = (run.world.project.engine().clone(), std::mem::take(&mut parsed.rows));
         let event_days = rows.event_days().clone();
         let stage = self.stage(&run.world, day, &event_days).await?;
-        let settled = SpawnedTask::spawn(async move { stage.run(&engine, rows).await }).join_unwind().await??;
+        let task = memory.spawn(rows.bytes(), async move { stage.run(&engine, rows).await });
+        Ok(Started { day, event_days, parsed, task })
+    }
+
+    async fn finish(&mut self, run: &Run<'_>, started: Started) -> Result<()> {
+        let Started { day, event_days, parsed: ParsedDay { input, origin, rejected, hold, .. }, task } = started;
+        let (settled, definition) = (task.join_unwind().await??, self.draft.node.definition.fingerprint());
         let files = WriteTarget::data(&self.draft.table).data_files(&settled.files)?;
-        let hold = match hold {
+        let hold = match hold.or_else(|| self.new_column_rejects(run, day, input, rejected)) {
             None => run.inspector.gate(&self.draft.table, day, &files).await?,
             hold => hold,
         };
@@ -104,12 +133,13 @@ impl<'a> ActionDraft<'a> {
     }
 
     /// Settles a published day from its stored rows, after an earlier day has changed.
-    async fn settle_again(&mut self, run: &Run<'_>, day: Day) -> Result<()> {
+    async fn settle_again(&mut self, run: &Run<'_>, memory: &Memory, day: Day) -> Result<()> {
         let (engine, entry) = (run.world.project.engine().clone(), self.draft.ledger.days[&day].clone());
         let stage = self.stage(&run.world, day, &entry.event_days).await?;
         let published: Vec<_> = self.draft.files_of([day].into_iter()).await?.iter().map(StoredFile::from).collect();
         let shadowed = entry.shadowed.clone();
-        let settled = SpawnedTask::spawn(async move { stage.run_again(&engine, &published, &shadowed).await })
+        let settled = memory
+            .spawn(usize::MAX, async move { stage.run_again(&engine, &published, &shadowed).await })
             .join_unwind()
             .await??;
         let files = WriteTarget::data(&self.draft.table).data_files(&settled.files)?;

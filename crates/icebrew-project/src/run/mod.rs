@@ -4,6 +4,7 @@ mod action;
 mod dated;
 mod features;
 mod lock;
+mod memory;
 mod notes;
 mod publish;
 mod rejects;

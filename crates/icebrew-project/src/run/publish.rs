@@ -80,8 +80,12 @@ impl<'a> Draft<'a> {
         } else if !self.staged.is_empty() || !self.has_holds() && self.ledger != world.ledgers[&self.node.name] {
             let days = Partitions::days(self.day_column(), self.staged.keys().copied());
             let change = Change::replace(days, std::mem::take(&mut self.staged).into_values().flatten().collect());
-            let table = self.ledger.commit(&self.table, change.with_companions(self.companions.drain(..))).await?;
-            committed = Some((table, self.ledger.clone()));
+            let (table, ledger, change) =
+                (self.table.clone(), self.ledger.clone(), change.with_companions(self.companions.drain(..)));
+            // A task of its own, since encoding manifests takes the processor.
+            committed = Some(
+                tokio::spawn(async move { ledger.commit(&table, change).await.map(|table| (table, ledger)) }).await??,
+            );
         }
         Holds::update(&self.table, &self.outcomes.values().cloned().collect::<Vec<_>>()).await?;
         Ok(committed)

@@ -6,10 +6,10 @@ use datafusion::common::runtime::SpawnedTask;
 use futures::future::try_join_all;
 use icebrew_actions::{ActionError, FileCounts, LineCounts, ParseStage, Parsed, RawFile, StagedAction};
 use icebrew_core::Day;
-use tokio::sync::Semaphore;
 
 use super::Run;
-use super::action::{ActionDraft, PARTS_PER_LANE, ParsedDay};
+use super::action::{ActionDraft, ParsedDay};
+use super::memory::Memory;
 use super::rejects::Rejects;
 use crate::state::World;
 use crate::{Result, SourceReport};
@@ -22,8 +22,7 @@ pub(super) struct SourceBuild<'run, 'a> {
     pub(super) lines: LineCounts,
     /// Each type's count, and the first arrival day that had it.
     pub(super) event_types: BTreeMap<String, (u64, Option<Day>)>,
-    /// Shares the memory for settling among the actions.
-    memory: Semaphore,
+    pub(super) memory: Memory,
 }
 
 impl<'a> Run<'a> {
@@ -50,7 +49,7 @@ impl<'a> Run<'a> {
         }
         let (actions, rejects) =
             futures::try_join!(try_join_all(opening), Rejects::open(&self.world.project.warehouse, name))?;
-        let memory = Semaphore::new(self.world.project.engine().lanes() * PARTS_PER_LANE);
+        let memory = Memory::new(self.world.project.engine());
         let mut build = SourceBuild {
             run: self,
             name,

@@ -14,27 +14,23 @@ use crate::state::{Amounts, Entry, Origin, frozen_status, undated_token};
 impl SourceBuild<'_, '_> {
     pub(super) async fn build_undated(&mut self) -> Result<()> {
         let files = self.run.world.raw_files(self.name, None);
-        let mut days: BTreeMap<Day, BTreeMap<usize, ParsedDay>> = BTreeMap::new();
+        let mut days: Vec<BTreeMap<Day, ParsedDay>> = self.actions.iter().map(|_| BTreeMap::new()).collect();
         let mut complete = Vec::new();
         if self.actions.iter().any(|action| action.to_parse.contains(&None)) {
             self.run.progress.start(self.name, Work::Bytes(files.iter().map(|file| file.size).sum()));
             let parsed = self.start_parse(None).join_unwind().await?;
             if let Some(mut parsed) = self.absorb(None, parsed)? {
-                for number in 0..self.actions.len() {
-                    if self.actions[number].to_parse.contains(&None)
-                        && self.sort_out(number, &mut parsed, &mut days).await?
+                for (number, days) in days.iter_mut().enumerate() {
+                    if self.actions[number].to_parse.contains(&None) && self.sort_out(number, &mut parsed, days).await?
                     {
                         complete.push(number);
                     }
                 }
             }
         }
-        for day in self.actions.iter().flat_map(|action| action.draft.ledger.days.keys()) {
-            days.entry(*day).or_default();
-        }
-        for (day, by_action) in days {
-            self.settle_day(day, by_action).await?;
-        }
+        let settle =
+            self.actions.iter_mut().zip(days).map(|(action, days)| action.settle_undated(self.run, &self.memory, days));
+        futures::future::try_join_all(settle.collect::<Vec<_>>()).await?;
         for (number, action) in
             self.actions.iter_mut().enumerate().filter(|(_, action)| action.to_parse.contains(&None))
         {
@@ -49,7 +45,7 @@ impl SourceBuild<'_, '_> {
         &mut self,
         number: usize,
         parsed: &mut Parsed,
-        days: &mut BTreeMap<Day, BTreeMap<usize, ParsedDay>>,
+        days: &mut BTreeMap<Day, ParsedDay>,
     ) -> Result<bool> {
         let (run, position, node) = (self.run, self.actions[number].position, self.actions[number].draft.node);
         let (files, warehouse) = (run.world.raw_files(self.name, None), &run.world.project.warehouse);
@@ -102,8 +98,9 @@ impl SourceBuild<'_, '_> {
             let is_covered = run.scope.covers(&node.name, Some(day));
             if lost.is_empty() && !is_fresh && is_covered {
                 let hold = contributors.iter().find_map(|&(file, _)| holds[file].clone());
-                let origin = Origin::store(warehouse, amounts).await?;
-                days.entry(day).or_default().insert(position, ParsedDay { rows, input, origin, rejected: 0, hold });
+                // The counts are this action's and day's own, so a separate list would be shared by nothing.
+                let origin = Origin::Files(amounts);
+                days.insert(day, ParsedDay { rows, input, origin, rejected: 0, hold });
                 continue;
             }
             // The accounting covers only the days that are built.
