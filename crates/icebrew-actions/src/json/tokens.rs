@@ -1,4 +1,4 @@
-//! JSON text, a value at a time. Plain strings, whole numbers and booleans are scanned here, and all else by sonic-rs.
+//! JSON text, a value at a time. Plain strings, numbers and literals are scanned here, and all else by sonic-rs.
 
 use sonic_rs::parser::{ParseStatus, Parser};
 use sonic_rs::{JsonValueTrait, Read};
@@ -103,7 +103,8 @@ impl<'a> Tokens<'a> {
     pub(super) fn skip(&mut self) -> Option<(usize, bool)> {
         let length = match self.peek()? {
             b'"' if let Some(length) = plain_string(self.rest()) => length,
-            b'1'..=b'9' if let Some(length) = plain_number(self.rest) => length,
+            b'0'..=b'9' if let Some(length) = plain_number(self.rest) => length,
+            b'n' if self.rest.starts_with(b"null") => 4,
             b't' if self.rest.starts_with(b"true") => 4,
             b'f' if self.rest.starts_with(b"false") => 5,
             _ => return self.skip_any(),
@@ -189,12 +190,16 @@ fn plain_string(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// The length of the digits that `text` starts with, if no fraction or exponent follows.
+/// The length of the number that `text` starts with, if it is valid, short, and has no sign or exponent.
 #[inline(always)]
 fn plain_number(text: &[u8]) -> Option<usize> {
-    let digits = u8x32::new(*text.first_chunk()?) - u8x32::splat(b'0');
-    let length = digits.min(u8x32::splat(9)).simd_eq(digits).to_bitmask().trailing_ones() as usize;
-    (!matches!(text.get(length)?, b'.' | b'e' | b'E' | b'0'..=b'9')).then_some(length)
+    let block = u8x32::new(*text.first_chunk()?) - u8x32::splat(b'0');
+    let digits = u64::from(block.min(u8x32::splat(9)).simd_eq(block).to_bitmask());
+    let whole = digits.trailing_ones() as usize;
+    let fraction = if text.get(whole) == Some(&b'.') { (digits >> (whole + 1)).trailing_ones() as usize } else { 0 };
+    let length = whole + fraction + usize::from(fraction > 0);
+    let has_leading_zero = text[0] == b'0' && whole > 1;
+    (!has_leading_zero && !matches!(text.get(length)?, b'.' | b'e' | b'E' | b'0'..=b'9')).then_some(length)
 }
 
 /// The elements of `text`, if it is one JSON array.

@@ -27,6 +27,12 @@ pub(super) fn data_file(
         let primitive = target.schema().field_by_id(id).and_then(|field| field.field_type.as_primitive_type());
         let Some(primitive) = primitive.filter(|_| column.max_rep_level() == 0) else { continue };
         values.insert(id, chunks.iter().map(|chunk| chunk.num_values() as u64).sum());
+        if let Some(range) = encoded.texts.get(column.name()).filter(|_| column.path().parts().len() == 1) {
+            nulls.insert(id, range.nulls);
+            lower.extend(range.lower_bound().map(|bound| (id, Datum::string(bound))));
+            upper.extend(range.upper_bound().map(|bound| (id, Datum::string(bound))));
+            continue;
+        }
         nulls.extend(chunks.iter().map(|chunk| null_count(chunk)).sum::<Option<u64>>().map(|count| (id, count)));
         lower.extend(bound(&chunks, primitive, Statistics::min_bytes_opt, |a, b| a < b).map(|bound| (id, bound)));
         upper.extend(bound(&chunks, primitive, Statistics::max_bytes_opt, |a, b| a > b).map(|bound| (id, bound)));

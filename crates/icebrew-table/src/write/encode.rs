@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray, UInt32Array};
-use arrow::buffer::{BooleanBuffer, OffsetBuffer};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Float32Type, Float64Type};
 use datafusion::common::runtime::SpawnedTask;
@@ -15,6 +14,7 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
+use super::text::{self, TextRange};
 use crate::Result;
 
 const ROWS_PER_GROUP: usize = 512 * 1024;
@@ -26,14 +26,23 @@ pub(super) struct Encoded {
     pub(super) footer: ParquetMetaData,
     /// By the name of each float column.
     pub(super) nans: HashMap<String, u64>,
+    /// By the name of each text column that has no statistics in the footer.
+    pub(super) texts: HashMap<String, TextRange>,
 }
 
-/// Encodes the rows of `batch` at `order`, in that order.
-pub(super) async fn parquet(batch: &RecordBatch, order: UInt32Array) -> Result<Encoded> {
+/// Encodes the rows of `batch` at `order`, in that order, which is first by the column `sorted_by`.
+pub(super) async fn parquet(batch: &RecordBatch, order: UInt32Array, sorted_by: Option<&str>) -> Result<Encoded> {
     let schema = batch.schema();
     let columns = || schema.fields().iter().zip(batch.columns());
     let nans: HashMap<_, _> =
         columns().filter_map(|(field, values)| Some((field.name().clone(), count_nans(values, &order)?))).collect();
+
+    // Unsorted text spans its whole range in every page, so statistics within a file would rule nothing out.
+    let unsorted_text = schema
+        .fields()
+        .iter()
+        .filter(|field| field.data_type() == &DataType::Utf8 && Some(field.name().as_str()) != sorted_by);
+    let mut texts: HashMap<_, _> = unsorted_text.map(|field| (field.name().clone(), TextRange::EMPTY)).collect();
 
     // Plain and dictionary encodings only: Spark's vectorised reader fails on the others.
     let mut properties = WriterProperties::builder()
@@ -44,7 +53,7 @@ pub(super) async fn parquet(batch: &RecordBatch, order: UInt32Array) -> Result<E
         let path = ColumnPath::new(vec![field.name().clone()]);
         properties = properties.set_column_dictionary_enabled(path.clone(), repeats_often(values, &order)?);
         // Parquet's bounds leave NaN out, and readers would skip rows that hold it.
-        if nans.get(field.name()).is_some_and(|&count| count > 0) {
+        if nans.get(field.name()).is_some_and(|&count| count > 0) || texts.contains_key(field.name()) {
             properties = properties.set_column_statistics_enabled(path, EnabledStatistics::None);
         }
     }
@@ -64,15 +73,17 @@ pub(super) async fn parquet(batch: &RecordBatch, order: UInt32Array) -> Result<E
             tasks.push(SpawnedTask::spawn(async move { encode_column(&field, &values, &rows, writers) }));
         }
         let mut group = file.next_row_group()?;
-        for task in tasks {
-            for chunk in task.join_unwind().await?? {
+        for (task, field) in tasks.into_iter().zip(schema.fields()) {
+            let (chunks, range) = task.join_unwind().await??;
+            texts.entry(field.name().clone()).and_modify(|known| *known = known.merge(range));
+            for chunk in chunks {
                 chunk.append_to_row_group(&mut group)?;
             }
         }
         group.close()?;
     }
     let footer = file.finish()?;
-    Ok(Encoded { bytes: std::mem::take(file.inner_mut()), footer, nans })
+    Ok(Encoded { bytes: std::mem::take(file.inner_mut()), footer, nans, texts })
 }
 
 fn encode_column(
@@ -80,41 +91,21 @@ fn encode_column(
     values: &ArrayRef,
     rows: &UInt32Array,
     mut writers: Vec<ArrowColumnWriter>,
-) -> Result<Vec<ArrowColumnChunk>> {
+) -> Result<(Vec<ArrowColumnChunk>, TextRange)> {
+    let mut range = TextRange::EMPTY;
     let text = values.as_string_opt::<i32>();
     let field = if text.is_some() { Field::clone(field).with_data_type(DataType::Binary) } else { Field::clone(field) };
     for rows in slices(rows, ROWS_PER_GATHER) {
-        let gathered = text.map_or_else(|| take(values, &rows, None), |text| Ok(gather_text(text, rows.values())))?;
+        let (gathered, own_range) = match text {
+            Some(values) => text::gather(values, rows.values()),
+            None => (take(values, &rows, None)?, TextRange::EMPTY),
+        };
+        range = range.merge(own_range);
         for (writer, leaf) in writers.iter_mut().zip(compute_leaves(&field, &gathered)?) {
             writer.write(&leaf)?;
         }
     }
-    Ok(writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?)
-}
-
-/// Like `take`, but faster: a short string is copied with what follows it, as a block of fixed size.
-/// The result is bytes, which Parquet stores alike, and which need no check for UTF-8.
-fn gather_text(text: &StringArray, rows: &[u32]) -> ArrayRef {
-    const BLOCK: usize = 48;
-    let (offsets, source) = (text.value_offsets(), text.value_data());
-    let spans: Vec<_> =
-        rows.iter().map(|&row| offsets[row as usize] as usize..offsets[row as usize + 1] as usize).collect();
-    let ends = OffsetBuffer::<i32>::from_lengths(spans.iter().map(|span| span.end - span.start));
-    let mut bytes = vec![0; ends[rows.len()] as usize + BLOCK];
-    for (span, &start) in spans.into_iter().zip(ends.iter()) {
-        let target = &mut bytes[start as usize..];
-        if let (Some(block), Some(room)) = (source[span.start..].first_chunk::<BLOCK>(), target.first_chunk_mut()) {
-            *room = *block;
-            if span.len() <= BLOCK {
-                continue;
-            }
-        }
-        target[..span.len()].copy_from_slice(&source[span]);
-    }
-    let nulls = text
-        .nulls()
-        .map(|nulls| BooleanBuffer::collect_bool(rows.len(), |row| nulls.is_valid(rows[row] as usize)).into());
-    Arc::new(BinaryArray::new(ends, bytes.into(), nulls))
+    Ok((writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?, range))
 }
 
 fn slices(rows: &UInt32Array, length: usize) -> impl Iterator<Item = UInt32Array> {

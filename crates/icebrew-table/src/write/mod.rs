@@ -4,6 +4,7 @@ mod describe;
 mod encode;
 mod sort;
 mod target;
+mod text;
 
 use std::sync::Arc;
 
@@ -180,7 +181,7 @@ async fn write_file(
     if let Some(keys) = keys {
         rows = sort::by_keys(&rows, &keys);
     }
-    let encoded = encode::parquet(&batch, UInt32Array::from(rows)).await?;
+    let encoded = encode::parquet(&batch, UInt32Array::from(rows), target.first_sort_column()).await?;
     let location = target.new_location();
     let file = describe::data_file(&target, &location, partition, &encoded)?;
     engine.storage().create(&location, encoded.bytes).await?;

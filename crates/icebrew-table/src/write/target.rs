@@ -84,6 +84,10 @@ impl WriteTarget {
         values.iter().zip(partition.fields()).map(literal).collect()
     }
 
+    pub(super) fn first_sort_column(&self) -> Option<&str> {
+        self.schema.name_by_field_id(self.order.fields.first()?.source_id)
+    }
+
     pub(super) fn sort_keys(&self, batch: &RecordBatch) -> Result<Option<Rows>> {
         let mut columns = Vec::new();
         for field in &self.order.fields {

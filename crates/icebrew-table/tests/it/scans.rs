@@ -21,6 +21,23 @@ async fn strings_longer_than_their_bounds_and_nan_are_still_found() {
 }
 
 #[tokio::test]
+async fn bounds_hold_for_awkward_texts() {
+    let fixture = Fixture::new();
+    let (highest, cut) = (char::MAX.to_string().repeat(5), format!("a{}", "é".repeat(20)));
+    let texts = ["", "a", "\u{d7ff}", "sixteen bytes.../", &highest, &cut].map(|text| format!("'{text}'"));
+    let texts = [&texts[..], &["'a' || chr(0) || chr(0)".to_owned()]].concat();
+    // A file per text, so that each is both of its file's bounds.
+    let rows = (0..)
+        .zip(&texts)
+        .map(|(day, text)| format!("SELECT {day}::DATE AS day, 0 AS value, unnest([{text}, NULL]) AS note"));
+    fixture.filled(&rows.collect::<Vec<_>>().join(" UNION ALL ")).await;
+    for text in &texts {
+        assert_eq!(fixture.text(&format!("SELECT count(*) FROM t.t WHERE note = {text}")).await, "1", "{text}");
+    }
+    assert_eq!(fixture.text("SELECT count(*) FROM t.t WHERE note IS NULL").await, "7");
+}
+
+#[tokio::test]
 async fn a_scan_opens_only_the_files_that_manifests_allow() {
     let fixture = Fixture::new();
     let table = fixture.filled("SELECT value::INT::DATE AS day, value * 10 AS value FROM range(1, 4)").await;
