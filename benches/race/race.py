@@ -79,9 +79,7 @@ class Race:
         seconds = median(timing.seconds for timing in ours)
         for peer, times in theirs.items():
             figures = f"{median(times):.2f} s | {seconds:.2f} s | {median(times) / seconds:.1f}x"
-            print(
-                f"| {label}, {size(project / 'raw') / 1e9:.2f} GB | {peer} | {figures} |"
-            )
+            print(f"| {label}, {size(project / 'raw') / 1e9:.2f} GB | {peer} | {figures} |")
         if "duckdb" in peer_bytes:
             print(f"| {label}: disk | duckdb | {size(project / 'warehouse') / peer_bytes['duckdb']:.2f}x |")
 

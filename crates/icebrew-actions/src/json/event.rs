@@ -140,29 +140,25 @@ impl<'a> Event<'a> {
     /// `depth` counts the unwanted arrays and objects that this one is or lies in.
     #[inline(always)]
     fn scan_members(&mut self, tokens: &mut Tokens<'a>, shape: ShapeId, frame: usize, depth: usize) -> Option<()> {
-        let mut position = 0;
+        let mut expected = 0;
         tokens.each(
             b'}',
             #[inline(always)]
             |tokens| {
                 let text = tokens.rest();
-                let member = match self.shapes.expect(shape, position, text) {
-                    Some((length, member)) => {
+                let (known, member) = match self.shapes.recognise(shape, expected, text) {
+                    Some((position, length, member)) => {
                         tokens.advance(length);
-                        member
+                        (Some(position), member)
                     }
-                    None => {
-                        let name = tokens.key()?;
-                        let node = self.trie.nodes.get(shape).and_then(|node| node.member(name));
-                        self.shapes.learn(shape, position, text, text.len() - tokens.rest().len(), node)
-                    }
+                    None => self.read_key(tokens, shape, expected)?,
                 };
-                position += 1;
+                expected = known.map_or(expected, |position| position + 1);
                 match member {
                     Member::Wanted(node) => self.scan_value(tokens, node, frame),
                     Member::Unwanted(inner) => {
                         if matches!(tokens.peek()?, b'{' | b'[')
-                            && let Some(inner) = inner.or_else(|| self.shapes.add_inner(shape, position - 1))
+                            && let Some(inner) = inner.or_else(|| self.shapes.add_inner(shape, known?))
                         {
                             return self.skip_nested(tokens, inner as ShapeId, depth + 1);
                         }
@@ -171,6 +167,23 @@ impl<'a> Event<'a> {
                 }
             },
         )
+    }
+
+    /// Returns the key's position among the known ones, unless it cannot be one, and its member.
+    fn read_key(
+        &mut self,
+        tokens: &mut Tokens<'a>,
+        shape: ShapeId,
+        expected: usize,
+    ) -> Option<(Option<usize>, Member)> {
+        let (text, name) = (tokens.rest(), tokens.key()?);
+        let member = self
+            .trie
+            .nodes
+            .get(shape)
+            .and_then(|node| node.member(name))
+            .map_or(Member::Unwanted(None), Member::Wanted);
+        Some((self.shapes.learn(shape, expected, text, text.len() - tokens.rest().len(), member), member))
     }
 
     fn skip_nested(&mut self, tokens: &mut Tokens<'a>, shape: ShapeId, depth: usize) -> Option<()> {

@@ -12,8 +12,10 @@ use super::tokens::{BLOCK, first_block};
 pub(super) type ShapeId = usize;
 
 /// Objects used as dictionaries have keys without end.
-const MAX_KEYS: usize = 1024;
+const MAX_KEYS: usize = 512;
 const MAX_SHAPES: usize = 4096;
+/// So many are tried in turn when a key is not the expected one, as after an optional key.
+const FEW_KEYS: usize = 32;
 
 pub(super) struct Shapes(Vec<Vec<KnownKey>>);
 
@@ -21,7 +23,7 @@ pub(super) struct Shapes(Vec<Vec<KnownKey>>);
 struct KnownKey {
     /// The key as written, through its colon, and whatever followed.
     written: u8x32,
-    /// A bit for each byte of the key. None if it is too long to be known.
+    /// A bit for each byte of the key.
     mask: u32,
     length: u32,
     member: Member,
@@ -39,43 +41,46 @@ impl Shapes {
         Self(vec![Vec::new(); nodes])
     }
 
-    /// If `text` starts with the key last seen at `position`: its length, and its member.
+    /// The known key that `text` starts with: its position, its length and its member. It tries `expected` first.
     #[inline(always)]
-    pub(super) fn expect(&self, shape: ShapeId, position: usize, text: &[u8]) -> Option<(usize, Member)> {
-        let key = self.0[shape].get(position)?;
-        let same = first_block(text).simd_eq(key.written).to_bitmask();
-        (key.mask != 0 && same & key.mask == key.mask).then_some((key.length as usize, key.member))
+    pub(super) fn recognise(&self, shape: ShapeId, expected: usize, text: &[u8]) -> Option<(usize, usize, Member)> {
+        let (keys, block) = (&self.0[shape], first_block(text));
+        let fits = |key: &KnownKey| block.simd_eq(key.written).to_bitmask() & key.mask == key.mask;
+        let position = match keys.get(expected) {
+            Some(key) if fits(key) => expected,
+            _ if keys.len() <= FEW_KEYS => keys.iter().position(fits)?,
+            _ => expected + keys.get(expected..)?.iter().take(FEW_KEYS).position(fits)?,
+        };
+        Some((position, keys[position].length as usize, keys[position].member))
     }
 
-    /// Notes that the key at `position` is the first `length` bytes of `text`.
-    #[inline(always)]
+    /// Notes that the first `length` bytes of `text` are a key, met where the one at `position` was expected.
     pub(super) fn learn(
         &mut self,
         shape: ShapeId,
         position: usize,
         text: &[u8],
         length: usize,
-        node: Option<NodeId>,
-    ) -> Member {
+        member: Member,
+    ) -> Option<usize> {
         let keys = &mut self.0[shape];
-        let inner = match keys.get(position) {
-            Some(KnownKey { member: Member::Unwanted(inner), .. }) => *inner,
-            _ => None,
-        };
-        let mask = if length <= BLOCK { u32::MAX >> (BLOCK - length) } else { 0 };
-        let member = node.map_or(Member::Unwanted(inner), Member::Wanted);
-        let key = KnownKey { written: first_block(text), mask, length: length as u32, member };
-        if let Some(known) = keys.get_mut(position) {
-            *known = key;
-        } else if position < MAX_KEYS {
-            keys.push(key);
+        if length > BLOCK || keys.len() >= MAX_KEYS {
+            return None;
         }
-        member
+        let (written, mask) = (first_block(text), u32::MAX >> (BLOCK - length));
+        let fits = |key: &KnownKey| key.mask == mask && written.simd_eq(key.written).to_bitmask() & mask == mask;
+        keys.iter().position(fits).or_else(|| {
+            keys.insert(position, KnownKey { written, mask, length: length as u32, member });
+            Some(position)
+        })
     }
 
     /// Gives the unwanted member at `position` a shape, unless there are too many.
     #[cold]
     pub(super) fn add_inner(&mut self, shape: ShapeId, position: usize) -> Option<u32> {
+        if let Member::Unwanted(known @ Some(_)) = self.0[shape].get(position)?.member {
+            return known;
+        }
         let inner = Some(self.0.len() as u32).filter(|_| self.0.len() < MAX_SHAPES)?;
         self.0[shape].get_mut(position)?.member = Member::Unwanted(Some(inner));
         self.0.push(Vec::new());
