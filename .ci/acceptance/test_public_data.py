@@ -35,7 +35,8 @@ def test_ga4_gives_its_published_figures_and_a_feature_set(project):
 
     expected = duckdb.sql(f"""
         WITH events AS (SELECT *, make_timestamp(event_timestamp)::DATE AS day FROM read_ndjson('{GA4}')),
-             bought AS (SELECT user_pseudo_id, day, unnest(items).price FROM events WHERE event_name = 'purchase')
+             bought AS (SELECT user_pseudo_id, day, unnest(items).price AS price
+                        FROM events WHERE event_name = 'purchase')
         SELECT days.day::TEXT, user_pseudo_id, sum(price)
         FROM (SELECT DISTINCT day FROM events) AS days JOIN bought ON bought.day BETWEEN days.day - 6 AND days.day
         GROUP BY ALL ORDER BY ALL""").fetchall()
