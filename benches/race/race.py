@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
@@ -16,7 +15,15 @@ from typing import Any, NamedTuple
 import duckdb
 from inputs import Inputs
 
-LARGE_DAY = 750_000  # three such days are 1.9 GB
+LARGE_DAY = 750_000  # three such days are 2 GB
+
+# A child's peak memory starts at its parent's, so the parent must be small.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+"""
 
 
 class Timing(NamedTuple):
@@ -41,15 +48,12 @@ class Race:
 
     def run(self, project: Path, *arguments: str) -> Timing:
         """Times the whole process."""
-        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-            start = time.perf_counter()
-            command = [str(self.icebrew), "-C", str(project), "--json", "run", *arguments]
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=output, stderr=errors).pid, 0)
-            seconds = time.perf_counter() - start
-            output.seek(0), errors.seek(0)
-            if status != 0:
-                sys.exit(f"{command} failed: {errors.read().decode()}")
-            return Timing(seconds, usage.ru_maxrss / 1024, json.load(output))
+        command = [str(self.icebrew), "-C", str(project), "--json", "run", *arguments]
+        done = subprocess.run([sys.executable, "-c", LAUNCHER, *command], capture_output=True, text=True)
+        if done.returncode != 0:
+            sys.exit(f"{command} failed: {done.stderr}")
+        seconds, peak_kib = done.stderr.split()[-2:]
+        return Timing(float(seconds), int(peak_kib) / 1024, json.loads(done.stdout))
 
     def build(self, project: Path) -> Timing:
         shutil.rmtree(project / "warehouse", ignore_errors=True)
@@ -78,7 +82,7 @@ class Race:
                         sys.exit(f"{peer} wrote {rows} rows, and icebrew {ours[-1].written()}")
         seconds = median(timing.seconds for timing in ours)
         for peer, times in theirs.items():
-            figures = f"{median(times):.2f} s | {seconds:.2f} s | {median(times) / seconds:.1f}x"
+            figures = f"{median(times):.2f} s | {seconds:.2f} s | {median(times) / seconds:.2f}x"
             print(f"| {label}, {size(project / 'raw') / 1e9:.2f} GB | {peer} | {figures} |")
         if "duckdb" in peer_bytes:
             print(f"| {label}: disk | duckdb | {size(project / 'warehouse') / peer_bytes['duckdb']:.2f}x |")

@@ -5,7 +5,7 @@ use icebrew_table::{Engine, SortedWriter};
 use tokio::sync::Semaphore;
 
 /// Small days share one lane's memory, since they mostly wait for the disk.
-const PARTS_PER_LANE: usize = 8;
+const PARTS_PER_LANE: usize = 24;
 
 /// Shares the memory for settling among actions and days.
 pub(super) struct Memory {
