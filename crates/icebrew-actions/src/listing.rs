@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use iceberg::spec::{DataFile, Literal, PrimitiveLiteral, PrimitiveType, Schema, Transform};
+use iceberg::spec::{DataContentType, PrimitiveLiteral, PrimitiveType, Schema, Transform};
 use icebrew_core::{Day, Fingerprint, Zone, fill_day};
 use icebrew_io::{FoundFile, Glob, Storage, resolve};
-use icebrew_table::{StoredFile, Table, TableError, Warehouse};
+use icebrew_table::{ContentToken, FileEntry, LiveFile, Selection, StoredFile, Table, TableError, Warehouse};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,7 @@ pub struct RawFile {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Content {
     File(String),
-    Table { schema: Box<Schema>, files: Vec<StoredFile> },
+    Table { schema: Box<Schema>, files: Vec<StoredFile>, rows: u64 },
 }
 
 impl RawFile {
@@ -45,8 +45,13 @@ impl RawFile {
     pub fn table_rows(&self) -> Option<u64> {
         match &self.content {
             Content::File(_) => None,
-            Content::Table { files, .. } => Some(files.iter().map(|file| file.rows).sum()),
+            Content::Table { rows, .. } => Some(*rows),
         }
+    }
+
+    /// What stands for its content. Compaction changes a table's size, and none of its rows.
+    pub fn identity(&self) -> impl Serialize {
+        (&self.name, self.table_rows().is_none().then_some(self.size), &self.version)
     }
 }
 
@@ -112,29 +117,36 @@ impl SourceSpec {
     }
 
     async fn list_table(&self, table: &Table, zone: Zone) -> Result<Listing> {
-        let mut days: BTreeMap<Option<Day>, Vec<StoredFile>> = BTreeMap::new();
-        for manifest in table.manifest_list().await.map_err(TableError::from)? {
+        let mut days: BTreeMap<Option<Day>, Vec<LiveFile>> = BTreeMap::new();
+        for file in table.plan(&Selection::All).await.map_err(TableError::from)?.files {
             let position =
-                self.arrival_day.as_ref().map(|column| day_position(table, manifest.partition_spec_id, column, zone));
-            let position = position.transpose()?;
-            for file in table.files_of(vec![manifest]).await.map_err(TableError::from)? {
-                let day = position.map(|position| partition_day(&file, position)).transpose()?;
-                days.entry(day).or_default().push(StoredFile::from(&file));
-            }
+                self.arrival_day.as_ref().map(|column| day_position(table, file.entry.spec_id(), column, zone));
+            let day = position.map(|position| partition_day(&file.entry, position?)).transpose()?;
+            days.entry(day).or_default().push(file);
         }
-        let raw = |mut files: Vec<StoredFile>| {
-            files.sort_by(|a, b| a.location.cmp(&b.location));
-            RawFile {
+        let raw = |mut files: Vec<LiveFile>| {
+            files.sort_by(|a, b| a.entry.path().cmp(b.entry.path()));
+            let deletes =
+                files.iter().flat_map(|file| &file.deletes).unique_by(|delete| (delete.path(), delete.content_range()));
+            let deleted = deletes
+                .filter(|delete| delete.content() == DataContentType::PositionDeletes)
+                .map(FileEntry::records)
+                .sum();
+            let rows = files.iter().map(|file| file.entry.records()).sum::<u64>().saturating_sub(deleted);
+            let token: ContentToken = files.iter().map(LiveFile::token).sum();
+            Ok::<_, TableError>(RawFile {
                 name: table.name().to_string(),
-                size: files.iter().map(|file| file.size).sum(),
-                version: Fingerprint::of(&(&files, table.schema().schema_id())).to_string(),
-                content: Content::Table { schema: Box::new(Schema::clone(table.schema())), files },
-            }
+                size: files.iter().map(|file| file.entry.size()).sum(),
+                version: Fingerprint::of(&(token, table.schema().schema_id())).to_string(),
+                content: Content::Table {
+                    schema: Box::new(Schema::clone(table.schema())),
+                    files: StoredFile::all(table, &files)?,
+                    rows,
+                },
+            })
         };
-        Ok(Listing {
-            files: days.into_iter().map(|(day, files)| (day, vec![raw(files)])).collect(),
-            waiting: BTreeSet::new(),
-        })
+        let files = days.into_iter().map(|(day, files)| raw(files).map(|raw| (day, vec![raw]))).try_collect()?;
+        Ok(Listing { files, waiting: BTreeSet::new() })
     }
 }
 
@@ -172,10 +184,10 @@ fn day_position(table: &Table, spec_id: i32, column: &str, zone: Zone) -> Result
         .map_or_else(|| invalid(format!("`{}` is not partitioned by the {zone} day of `{column}`", table.name())), Ok)
 }
 
-fn partition_day(file: &DataFile, position: usize) -> Result<Day> {
-    match file.partition().fields().get(position) {
-        Some(Some(Literal::Primitive(PrimitiveLiteral::Int(days)))) => Ok(Day::from_epoch_days(*days)),
-        Some(Some(Literal::Primitive(PrimitiveLiteral::String(text)))) if let Ok(day) = text.parse() => Ok(day),
-        _ => invalid(format!("the arrival day of `{}` is null or not written as YYYY-MM-DD", file.file_path())),
+fn partition_day(file: &FileEntry, position: usize) -> Result<Day> {
+    match file.partition().get(position) {
+        Some(Some(PrimitiveLiteral::Int(days))) => Ok(Day::from_epoch_days(*days)),
+        Some(Some(PrimitiveLiteral::String(text))) if let Ok(day) = text.parse() => Ok(day),
+        _ => invalid(format!("the arrival day of `{}` is null or not written as YYYY-MM-DD", file.path())),
     }
 }

@@ -3,6 +3,9 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use icebrew::Day;
 use icebrew::project::{Days, Sample};
+use icebrew::table::TableName;
+
+use crate::tables::TableCommand;
 
 /// Raw clickstream to clean event tables and feature sets on Apache Iceberg, checked before each commit.
 #[derive(Parser)]
@@ -66,15 +69,19 @@ pub(crate) enum Command {
     },
     /// Show what is built, stale or failing, and why
     Status,
-    /// Query the tables
-    Sql {
-        query: String,
-        /// [default: table, or by the extension of --output]
+    /// Query or change tables, and query files
+    Sql(SqlCall),
+    /// Inspect a table, or keep it fast and small
+    #[command(subcommand)]
+    Table(TableCommand),
+    /// Do the upkeep that each table needs
+    Maintain {
+        /// [default: all in the warehouse]
+        #[arg(value_name = "TABLE")]
+        tables: Vec<TableName>,
+        /// Show what would be done, and change nothing
         #[arg(long)]
-        format: Option<Format>,
-        /// Write to a .csv, .jsonl, .json or .parquet file
-        #[arg(short, long, value_name = "FILE")]
-        output: Option<PathBuf>,
+        dry_run: bool,
     },
     /// Run checks on what is published
     Check {
@@ -94,6 +101,18 @@ pub(crate) enum Command {
         #[arg(long, default_value_t = 20)]
         limit: usize,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct SqlCall {
+    /// Statements, separated by `;` [default: a prompt, or what is piped in]
+    pub(crate) query: Option<String>,
+    /// [default: table, or by the extension of --output]
+    #[arg(long)]
+    pub(crate) format: Option<Format>,
+    /// Write to a .csv, .jsonl, .json or .parquet file
+    #[arg(short, long, value_name = "FILE")]
+    pub(crate) output: Option<PathBuf>,
 }
 
 #[derive(Args)]

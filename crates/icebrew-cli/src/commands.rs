@@ -1,6 +1,7 @@
 //! Each command: one call into the library, then its output.
 
 use std::io::{Write, stdout};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,7 +10,7 @@ use icebrew::project::Sample;
 use icebrew::{Project, RunOptions};
 use serde_json::json;
 
-use crate::arguments::{Arguments, Command, Format};
+use crate::arguments::{Arguments, Command};
 use crate::output::{self, print_json};
 use crate::progress::Bars;
 
@@ -28,8 +29,7 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
             show(json!({ "project": dir }), String::new())?;
         }
         Command::Infer { files } => {
-            let files: Vec<_> =
-                files.into_iter().map(|file| if file.exists() { file } else { folder.join(file) }).collect();
+            let files: Vec<_> = files.into_iter().map(|file| found_from(&folder, file)).collect();
             let draft = icebrew::project::infer(&files).await?;
             show(json!({ "project_file": draft }), draft.clone())?;
         }
@@ -47,13 +47,15 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
             let tables = open.await?.status().await?;
             show(json!({ "tables": tables }), output::day_table(&tables))?;
         }
-        Command::Sql { query, format, output } => {
-            let rows = open.await?.sql(&query).await?;
-            output::write_rows(rows, format.or((json && output.is_none()).then_some(Format::Json)), output.as_deref())
-                .await?;
-            if output.is_some() {
-                show(json!({ "file": output }), String::new())?;
-            }
+        Command::Sql(call) => crate::sql::execute(call, open.await, folder.clone(), json).await?,
+        Command::Table(command) => {
+            let (document, text) = command.execute(&open.await?, &folder).await?;
+            show(document, text)?;
+        }
+        Command::Maintain { tables, dry_run } => {
+            let tables = open.await?.maintain(&tables, dry_run, &Bars::default()).await?;
+            let shown = show(json!({ "dry_run": dry_run, "tables": tables }), output::upkeep_text(&tables, dry_run));
+            return if tables.iter().any(|table| table.error.is_some()) { Ok(false) } else { shown.map(|()| true) };
         }
         Command::Check { suites, days } => {
             let results = open.await?.check(&suites, days.into()).await?;
@@ -72,4 +74,9 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
         }
     }
     Ok(true)
+}
+
+/// A path as it was typed, or if nothing is there, from the project's folder.
+pub(crate) fn found_from(folder: &Path, path: PathBuf) -> PathBuf {
+    if path.exists() { path } else { folder.join(path) }
 }

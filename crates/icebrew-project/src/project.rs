@@ -6,9 +6,11 @@ use icebrew_actions::Registry;
 use icebrew_catalog::SqliteCatalog;
 use icebrew_core::{check_name, check_versioned_name, describe};
 use icebrew_io::{Storage, resolve};
-use icebrew_table::{Engine, Settings, Warehouse};
+use icebrew_table::{Engine, Settings, SqlSession, TableName, Warehouse};
 
+use crate::checks::results_table;
 use crate::file::{ProjectFile, Texts};
+use crate::graph::{ACTIONS, FEATURES, REJECTS};
 use crate::{ProjectError, Result, file_error};
 
 /// A project's folder, with its definitions read and its warehouse open.
@@ -61,9 +63,18 @@ impl Project {
         &self.warehouse
     }
 
-    /// Plans a query over the warehouse's tables.
-    pub async fn sql(&self, query: &str) -> Result<DataFrame> {
-        Ok(self.warehouse.sql(query).await?)
+    /// Runs statements in a new [`Project::sql_session`], and returns the rows of the last.
+    pub async fn sql(&self, sql: &str) -> Result<DataFrame> {
+        Ok(self.sql_session().run(sql).await?)
+    }
+
+    /// SQL over the warehouse's tables, and over files with paths that start at the project's folder.
+    pub fn sql_session(&self) -> SqlSession {
+        let actions = self.registry.action_names().map(|name| TableName::new(ACTIONS, name));
+        let sets = self.file.features.keys().map(|name| TableName::new(FEATURES, name));
+        let rejects = self.file.sources.keys().map(|name| TableName::new(REJECTS, name));
+        let defined = itertools::chain!(actions, sets, rejects, [results_table()]);
+        SqlSession::new(self.warehouse.clone()).with_folder(self.folder.clone()).with_defined_tables(defined)
     }
 
     pub(crate) fn engine(&self) -> &Engine {

@@ -7,12 +7,15 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::prelude::DataFrame;
+use icebrew_io::Glob;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use crate::{CsvFile, Engine, Result, TableError, decode_text, external};
@@ -27,6 +30,50 @@ enum Format {
 }
 
 impl Engine {
+    /// Reads the files that `pattern` matches as one table, with columns matched by name.
+    pub(crate) async fn read_local_files(&self, folder: &Path, pattern: &str) -> Result<DataFrame> {
+        let invalid = |problem: &str| TableError::InvalidFile { file: pattern.to_owned(), problem: problem.to_owned() };
+        let literal = folder.join(pattern).exists().then(|| Glob::escape(pattern));
+        let found = self.storage().find(&Glob::new(folder, literal.as_deref().unwrap_or(pattern))?).await?;
+        let paths: Vec<_> = found.iter().map(|file| Path::new(file.location.trim_start_matches("file://"))).collect();
+        if !paths.is_empty()
+            && paths.iter().all(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("parquet")))
+        {
+            return self.read_parquet_files(&paths).await.map_err(|error| invalid(&error.to_string()));
+        }
+        let mut all: Option<DataFrame> = None;
+        for path in paths {
+            let rows = self.read_local_file(path).await?;
+            all = Some(if let Some(before) = all { before.union_by_name(rows)? } else { rows });
+        }
+        all.ok_or_else(|| invalid("there is no such file"))
+    }
+
+    /// Unlike [`Engine::read_local_file`], it reads only the columns that a query needs, on all cores.
+    async fn read_parquet_files(&self, paths: &[&Path]) -> Result<DataFrame> {
+        let (session, mut urls, mut schemas) = (self.session(), Vec::new(), Vec::new());
+        let options = ListingOptions::new(Arc::new(ParquetFormat::new()))
+            .with_file_extension("")
+            .with_session_config_options(self.state().config());
+        for path in paths {
+            let mut url = ListingTableUrl::parse("file:///")?.get_url().clone();
+            url.set_path(&path.to_string_lossy().replace('%', "%25"));
+            let url = ListingTableUrl::try_new(url, None)?;
+            let fields = options.infer_schema(self.state(), &url).await?.fields().clone();
+            // A column that one file lacks is null there.
+            schemas.push(Schema::new(
+                fields
+                    .iter()
+                    .map(|field| Field::new(field.name(), field.data_type().clone(), true))
+                    .collect::<Vec<_>>(),
+            ));
+            urls.push(url);
+        }
+        let config = ListingTableConfig::new_with_multi_paths(urls).with_listing_options(options);
+        Ok(session
+            .read_table(Arc::new(ListingTable::try_new(config.with_schema(Schema::try_merge(schemas)?.into()))?))?)
+    }
+
     /// Reads a file by its extension. Text formats take their column types from all of their rows.
     pub async fn read_local_file(&self, path: &Path) -> Result<DataFrame> {
         let (name, path) = (path.display().to_string(), path.to_owned());

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
+use datafusion::scalar::ScalarValue;
+use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveLiteral, StructType, Transform, Type};
 use icebrew_core::Zone;
 
 use crate::{Result, TableError};
@@ -88,9 +90,75 @@ fn may_round(from: &DataType, to: &DataType) -> bool {
 
 /// A table's columns as rows in memory have them: without field ids, and with instants in `zone`.
 pub(crate) fn row_schema(schema: &iceberg::spec::Schema, zone: Zone) -> Result<SchemaRef> {
-    let stored = iceberg::arrow::schema_to_arrow_schema(schema)?;
-    let plain = Schema::new(stored.fields().iter().map(without_ids).collect::<Vec<_>>());
-    Ok(retyped(&plain, &timestamp_type(Zone::UTC), &timestamp_type(zone)))
+    let field =
+        |field: &NestedFieldRef| Ok(Field::new(&field.name, row_type(&field.field_type, zone)?, !field.required));
+    Ok(Arc::new(Schema::new(schema.as_struct().fields().iter().map(field).collect::<Result<Vec<_>>>()?)))
+}
+
+pub(crate) fn row_type(stored: &Type, zone: Zone) -> Result<DataType> {
+    Ok(match iceberg::arrow::type_to_arrow_type(stored)? {
+        DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(unit, Some(zone_name(zone).into())),
+        other => without_ids(&Arc::new(Field::new("", other, true))).data_type().clone(),
+    })
+}
+
+/// The fields that lead through structs to the field `id`, each with its position.
+pub(crate) fn path_to(fields: &StructType, id: i32) -> Option<Vec<(usize, &NestedField)>> {
+    fields.fields().iter().enumerate().find_map(|(position, field)| {
+        let rest = match &*field.field_type {
+            _ if field.id == id => Vec::new(),
+            Type::Struct(members) => path_to(members, id)?,
+            _ => return None,
+        };
+        Some([vec![(position, &**field)], rest].concat())
+    })
+}
+
+/// A struct's member, which is null wherever the struct is.
+pub(crate) fn member_at(values: &ArrayRef, position: usize) -> Result<ArrayRef> {
+    Ok(arrow::compute::nullif(values.as_struct().column(position), &arrow::compute::is_null(values)?)?)
+}
+
+pub(crate) fn transformed(values: &ArrayRef, transform: Transform) -> Result<ArrayRef> {
+    // The `iceberg` crate truncates only the smaller of the binary types.
+    let values = match values.data_type() {
+        DataType::LargeBinary => arrow::compute::cast(values, &DataType::Binary)?,
+        _ => Arc::clone(values),
+    };
+    Ok(iceberg::transform::create_transform_function(&transform)?.transform(values)?)
+}
+
+/// A value from metadata, in the type that rows have it in.
+pub(crate) fn scalar(literal: PrimitiveLiteral, data_type: &DataType) -> Option<ScalarValue> {
+    use PrimitiveLiteral as Stored;
+    Some(match (literal, data_type) {
+        (Stored::Boolean(value), DataType::Boolean) => value.into(),
+        (Stored::Int(value), DataType::Int32) => value.into(),
+        (Stored::Int(value), DataType::Date32) => ScalarValue::Date32(Some(value)),
+        (Stored::Long(value), DataType::Int64) => value.into(),
+        (Stored::Long(value), DataType::Time64(_)) => ScalarValue::Time64Microsecond(Some(value)),
+        (Stored::Long(value), DataType::Timestamp(TimeUnit::Microsecond, zone)) => {
+            ScalarValue::TimestampMicrosecond(Some(value), zone.clone())
+        }
+        (Stored::Long(value), DataType::Timestamp(TimeUnit::Nanosecond, zone)) => {
+            ScalarValue::TimestampNanosecond(Some(value), zone.clone())
+        }
+        (Stored::Float(value), DataType::Float32) => value.0.into(),
+        (Stored::Double(value), DataType::Float64) => value.0.into(),
+        (Stored::String(value), DataType::Utf8) => value.into(),
+        (Stored::String(value), DataType::Utf8View) => ScalarValue::Utf8View(Some(value)),
+        (Stored::Binary(value), DataType::LargeBinary) => ScalarValue::LargeBinary(Some(value)),
+        (Stored::Binary(value), DataType::FixedSizeBinary(size)) if value.len() == *size as usize => {
+            ScalarValue::FixedSizeBinary(*size, Some(value))
+        }
+        (Stored::UInt128(value), DataType::FixedSizeBinary(16)) => {
+            ScalarValue::FixedSizeBinary(16, Some(value.to_be_bytes().into()))
+        }
+        (Stored::Int128(value), DataType::Decimal128(precision, scale)) => {
+            ScalarValue::Decimal128(Some(value), *precision, *scale)
+        }
+        _ => return None,
+    })
 }
 
 /// The `iceberg` crate's own function for this fails on lists.

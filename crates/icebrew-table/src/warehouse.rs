@@ -5,8 +5,9 @@ use datafusion::prelude::DataFrame;
 use iceberg::spec::DataFile;
 use icebrew_catalog::{Catalog, SqliteCatalog, TableName};
 use icebrew_core::Suggestion;
-use icebrew_io::Storage;
-use icebrew_metadata::{Change, Layout, Table};
+use icebrew_io::{Storage, is_within};
+use icebrew_metadata::{Change, Layout, Relocation, Table};
+use itertools::Itertools;
 
 use crate::{Engine, Result, Settings, TableError, WriteTarget};
 
@@ -38,6 +39,10 @@ impl Warehouse {
         &self.engine
     }
 
+    pub fn catalog(&self) -> &Arc<dyn Catalog> {
+        &self.catalog
+    }
+
     pub fn location(&self) -> &str {
         &self.location
     }
@@ -52,37 +57,88 @@ impl Warehouse {
 
     /// Like [`Warehouse::find`], for a table that must exist.
     pub async fn table(&self, name: &TableName) -> Result<Table> {
-        if let Some(table) = self.find(name).await? {
+        if let Some(table) = self.find_in_any_case(name).await? {
             return Ok(table);
         }
         let nearest = Suggestion::nearest(&name.to_string(), self.tables().await?.iter().map(ToString::to_string));
         Err(TableError::NoSuchTable { name: name.clone(), nearest })
     }
 
+    /// The table of this name, or else the only one whose name differs from it in letter case alone.
+    pub(crate) async fn find_in_any_case(&self, name: &TableName) -> Result<Option<Table>> {
+        if let Some(table) = self.find(name).await? {
+            return Ok(Some(table));
+        }
+        let is_alike = |other: &TableName| other.to_string().eq_ignore_ascii_case(&name.to_string());
+        match self.tables().await?.into_iter().filter(is_alike).exactly_one() {
+            Ok(other) => self.find(&other).await,
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Like [`Warehouse::table`], for a table that is to be changed.
+    pub async fn table_to_change(&self, name: &TableName) -> Result<Table> {
+        let table = self.table(name).await?;
+        table.check_writable()?;
+        self.check_not_copied(&table).await.map(|()| table)
+    }
+
     /// The table, created if needed, with `layout` applied for its next commit.
     pub async fn table_for_writing(&self, name: &TableName, layout: &Layout) -> Result<Table> {
-        let location = format!("{}/{}/{}", self.location, name.namespace, name.table);
-        let table = Table::load_or_create(&self.catalog, self.engine.storage(), name, &location, layout).await?;
-        self.check_holds(&table)?;
+        let table = match self.find(name).await? {
+            Some(table) => table,
+            None => {
+                let location = self.free_location(name).await?;
+                Table::load_or_create(&self.catalog, self.engine.storage(), name, &location, layout).await?
+            }
+        };
+        self.check_not_copied(&table).await?;
         Ok(table.with_layout(layout)?)
     }
 
-    /// Fails for a table whose catalog was copied or moved: writing to it would fill the original's folders.
-    pub fn check_holds(&self, table: &Table) -> Result<()> {
-        let location = table.metadata().location();
-        if location.strip_prefix(&self.location).is_some_and(|rest| rest.starts_with('/')) {
+    /// Adopts the table that `metadata_file` describes. With `prefixes`, each an old and a new one, it is read-only.
+    pub async fn register(
+        &self,
+        name: &TableName,
+        metadata_file: &str,
+        prefixes: Vec<(String, String)>,
+    ) -> Result<Table> {
+        let relocation = Relocation { prefixes, folder: self.free_location(name).await? };
+        let relocation = Some(relocation).filter(|relocation| !relocation.prefixes.is_empty());
+        Ok(Table::register(&self.catalog, self.engine.storage(), name, metadata_file, relocation).await?)
+    }
+
+    /// A folder for a new table. A dropped or renamed table may still lie in the usual one.
+    pub(crate) async fn free_location(&self, name: &TableName) -> Result<String> {
+        let safe = |part: &str| part.replace(|char: char| !char.is_alphanumeric() && char != '-', "_");
+        let usual = format!("{}/{}/{}", self.location, safe(&name.namespace), safe(&name.table));
+        let is_free = self.engine.storage().list(&format!("{usual}/metadata")).await?.is_empty();
+        Ok(if is_free { usual } else { format!("{usual}-{}", uuid::Uuid::new_v4().simple()) })
+    }
+
+    /// Whether the table's files lie in this warehouse.
+    pub fn holds(&self, table: &Table) -> bool {
+        let storage = self.engine.storage();
+        is_within(&storage.identity(table.metadata().location()), &storage.identity(&self.location))
+    }
+
+    /// Fails for a table whose warehouse was copied here: writing to it would fill the original's folders.
+    pub async fn check_not_copied(&self, table: &Table) -> Result<()> {
+        let folders = table.metadata_file().rsplitn(5, '/').take(4).collect_vec();
+        let copy = format!("{}/{}", self.location, folders.iter().rev().join("/"));
+        if self.holds(table) || !self.engine.storage().exists(&copy).await? {
             return Ok(());
         }
         Err(TableError::Moved {
             table: table.name().clone(),
-            location: location.to_owned(),
+            location: table.metadata().location().to_owned(),
             warehouse: self.location.clone(),
         })
     }
 
     /// Writes `rows` as files of `table`. No reader sees them until a [`Change`] with them is committed.
     pub async fn stage(&self, table: &Table, rows: DataFrame) -> Result<Vec<DataFile>> {
-        self.engine.write(&WriteTarget::data(table), rows).await
+        self.engine.write(&WriteTarget::data(table)?, rows).await
     }
 
     pub async fn append(&self, table: &Table, rows: DataFrame) -> Result<Table> {

@@ -2,7 +2,7 @@
 
 use chrono::format::{Fixed, Item, Parsed, StrftimeItems, parse, parse_and_remainder};
 use chrono::{DateTime, Datelike, NaiveDate};
-use icebrew_core::{Day, Zone};
+use icebrew_core::{Day, MICROS_PER_DAY, Zone};
 
 use super::number::Number;
 use crate::{Result, TimeUnit, invalid};
@@ -13,8 +13,6 @@ pub(crate) enum TimeFormat {
     Epoch(TimeUnit),
     Pattern(String, Vec<Item<'static>>),
 }
-
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 impl TimeFormat {
     pub(crate) fn new(unit: Option<TimeUnit>, pattern: Option<&str>) -> Result<Self> {

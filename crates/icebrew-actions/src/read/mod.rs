@@ -91,7 +91,9 @@ impl FileReader {
     /// Call it on a thread that may block.
     pub(crate) fn open(engine: &Engine, file: &RawFile, columns: &WantedColumns) -> Result<Self> {
         let (format, stored): (Box<dyn Format>, _) = match &file.content {
-            Content::Table { schema, files } => (Box::new(tabular::Batches::of_table(engine, schema, files)?), None),
+            Content::Table { schema, files, .. } => {
+                (Box::new(tabular::Batches::of_table(engine, schema, files)?), None)
+            }
             Content::File(location) => {
                 let stored = engine.storage().open_blocking(location)?;
                 let format =

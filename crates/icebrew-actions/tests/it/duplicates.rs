@@ -87,11 +87,12 @@ async fn check(seed: u64, per_day: usize, within: Option<i64>, memory_limit: usi
             .stage("test_v1", RawFile::find(engine.storage(), folder.path(), &format!("{arrival}-*")).await.unwrap())
             .unwrap();
         parse.arrival_day = Some(day);
-        let mut parsed = sent(&parse).run(engine, &case.registry, &WriteTarget::data(&rejects), |_| ()).await.unwrap();
+        let mut parsed =
+            sent(&parse).run(engine, &case.registry, &WriteTarget::data(&rejects).unwrap(), |_| ()).await.unwrap();
 
         let settle = SettleStage::new(
             &definition,
-            WriteTarget::data(&table),
+            WriteTarget::data(&table).unwrap(),
             format!("{}/aside", warehouse.location()),
             earlier.clone(),
         );

@@ -2,6 +2,7 @@
 
 mod reports;
 mod rows;
+pub(crate) mod tables;
 
 use std::io::{Write, stdout};
 
@@ -11,10 +12,18 @@ use comfy_table::{CellAlignment, Table, presets};
 pub(crate) use self::reports::{
     check_summary, check_table, day_table, parser_table, preview_json, preview_text, run_messages, run_tables,
 };
-pub(crate) use self::rows::write_rows;
+pub(crate) use self::rows::{rows_as_json_and_text, write_rows};
+pub(crate) use self::tables::upkeep_text;
 
 pub(crate) fn print_json(document: &serde_json::Value) -> Result<()> {
     Ok(writeln!(stdout(), "{document:#}")?)
+}
+
+/// Returns the message.
+pub(crate) fn print_error(error: &anyhow::Error) -> String {
+    let message = icebrew_core::describe(error.as_ref());
+    eprintln!("error: {}", printable(&message));
+    message
 }
 
 /// Text from events must not steer the terminal.

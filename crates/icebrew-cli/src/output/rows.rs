@@ -47,6 +47,14 @@ pub(crate) async fn write_rows(rows: DataFrame, format: Option<Format>, file: Op
     draft.persist(file).map(drop).with_context(failed)
 }
 
+/// For a few rows within a command's result.
+pub(crate) async fn rows_as_json_and_text(rows: DataFrame) -> Result<(serde_json::Value, String)> {
+    let (mut json, mut text) = (Vec::new(), Vec::new());
+    write(rows.clone(), Format::Json, &mut json).await?;
+    write(rows, Format::Table, &mut text).await?;
+    Ok((serde_json::from_slice(&json)?, String::from_utf8(text)?))
+}
+
 async fn write(rows: DataFrame, format: Format, out: impl Write + Send) -> Result<()> {
     let mut out = BufWriter::new(out);
     let rows = if format == Format::Table { rows.limit(0, Some(TABLE_ROWS + 1))? } else { rows };

@@ -6,7 +6,8 @@ use datafusion::common::runtime::SpawnedTask;
 use iceberg::spec::{DataFile, PrimitiveLiteral};
 use icebrew_actions::{ActionCounts, ActionDefinition, ActionError, DayRows, SettleStage, Settled};
 use icebrew_core::{Day, Fingerprint};
-use icebrew_table::{StoredFile, WriteTarget};
+use icebrew_metadata::ValueRange;
+use icebrew_table::WriteTarget;
 
 use super::Run;
 use super::memory::Memory;
@@ -108,7 +109,7 @@ impl<'a> ActionDraft<'a> {
     async fn finish(&mut self, run: &Run<'_>, started: Started) -> Result<()> {
         let Started { day, event_days, parsed: ParsedDay { input, origin, rejected, hold, .. }, task } = started;
         let (settled, definition) = (task.join_unwind().await??, self.draft.node.definition.fingerprint());
-        let files = WriteTarget::data(&self.draft.table).data_files(&settled.files)?;
+        let files = WriteTarget::data(&self.draft.table)?.data_files(&settled.files)?;
         let hold = match hold.or_else(|| self.new_column_rejects(run, day, input, rejected)) {
             None => run.inspector.gate(&self.draft.table, day, &files).await?,
             hold => hold,
@@ -136,13 +137,14 @@ impl<'a> ActionDraft<'a> {
     async fn settle_again(&mut self, run: &Run<'_>, memory: &Memory, day: Day) -> Result<()> {
         let (engine, entry) = (run.world.project.engine().clone(), self.draft.ledger.days[&day].clone());
         let stage = self.stage(&run.world, day, &entry.event_days).await?;
-        let published: Vec<_> = self.draft.files_of([day].into_iter()).await?.iter().map(StoredFile::from).collect();
+        let published: Vec<_> =
+            self.draft.files_of(vec![day], &self.definition.time).await?.into_iter().map(|(file, _)| file).collect();
         let shadowed = entry.shadowed.clone();
         let settled = memory
             .spawn(usize::MAX, async move { stage.run_again(&engine, &published, &shadowed).await })
             .join_unwind()
             .await??;
-        let files = WriteTarget::data(&self.draft.table).data_files(&settled.files)?;
+        let files = WriteTarget::data(&self.draft.table)?.data_files(&settled.files)?;
         // Taking duplicates out publishes nothing new, and leaving them in would count events twice.
         // So only rows that come back must pass the checks.
         if let Some(failure) =
@@ -159,7 +161,9 @@ impl<'a> ActionDraft<'a> {
             let status = DayStatus::new(day, DayState::Built, "de-duplicated again, as an earlier day changed");
             self.draft.outcomes.entry(Some(day)).or_insert(status);
         }
+        let edit = self.draft.ledger.edits.get(&day).copied();
         self.accept(day, entry, files, settled);
+        edit.into_iter().for_each(|edit| self.draft.keep_edit(day, edit));
         Ok(())
     }
 
@@ -167,26 +171,22 @@ impl<'a> ActionDraft<'a> {
         let (table, reach) = (&self.draft.table, self.definition.duplicate_reach());
         let rivals: Vec<_> = self.draft.ledger.rivals(day, event_days, reach).collect();
         let (zone, reach) = (world.project.file.timezone, reach.unwrap_or(0));
-        let is_near = |file: &&DataFile| {
-            let times = table
-                .schema()
-                .field_by_name(&self.definition.time)
-                .map(|time| icebrew_metadata::file_range(file, time));
-            match times.map(|times| (times.lower, times.upper)) {
-                Some((Some(PrimitiveLiteral::Long(first)), Some(PrimitiveLiteral::Long(last)))) => {
-                    event_days.range(zone.day_of(first) - reach..=zone.day_of(last) + reach).next().is_some()
-                }
-                _ => true,
+        let is_near = |times: &ValueRange| match (&times.lower, &times.upper) {
+            (&Some(PrimitiveLiteral::Long(first)), &Some(PrimitiveLiteral::Long(last))) => {
+                event_days.range(zone.day_of(first) - reach..=zone.day_of(last) + reach).next().is_some()
             }
+            _ => true,
         };
-        let published = self.draft.files_of(rivals.iter().map(|&(day, _)| day).collect::<Vec<_>>().into_iter()).await?;
-        let mut earlier: Vec<_> = published.iter().filter(is_near).map(StoredFile::from).collect();
+        let published =
+            self.draft.files_of(rivals.iter().map(|&(day, _)| day).collect(), &self.definition.time).await?;
+        let mut earlier: Vec<_> =
+            published.into_iter().filter(|(_, times)| is_near(times)).map(|(file, _)| file).collect();
         if reach > 0 {
             earlier.extend(rivals.iter().flat_map(|(_, entry)| entry.shadowed.iter().chain(&entry.outranked)).cloned());
         }
         Ok(SettleStage::new(
             self.definition,
-            WriteTarget::data(table),
+            WriteTarget::data(table)?,
             format!("{}/duplicates", Ledger::folder(table)),
             earlier,
         ))

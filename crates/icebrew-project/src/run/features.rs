@@ -31,7 +31,7 @@ impl Run<'_> {
             inputs.insert(name.clone(), Input { rows, timeline: self.world.graph.timeline(&name) });
         }
         let mut draft = Draft::open(&self.world, node).await?;
-        let target = WriteTarget::data(&draft.table);
+        let target = WriteTarget::data(&draft.table)?;
 
         // A query uses every core while it runs, and none while it is planned or its files are synced.
         let stages = days.into_iter().map(|day| {

@@ -6,7 +6,7 @@ use crate::{Project, Result, file_error};
 /// Waits until no other run of the project is going, and keeps others out until the file is dropped.
 ///
 /// Commits are safe without it, but of two runs that build one table, the later would fail at the end.
-pub(super) async fn acquire(project: &Project, progress: &dyn Progress) -> Result<File> {
+pub(crate) async fn acquire(project: &Project, progress: &dyn Progress) -> Result<File> {
     let path = project.folder.join(format!("{}.run-lock", project.file.catalog.path));
     let folder_made = path.parent().map(std::fs::create_dir_all).transpose();
     let file = folder_made.and_then(|_| File::create(&path)).map_err(file_error("create", &path))?;

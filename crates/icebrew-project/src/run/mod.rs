@@ -3,7 +3,7 @@
 mod action;
 mod dated;
 mod features;
-mod lock;
+pub(crate) mod lock;
 mod memory;
 mod notes;
 mod publish;

@@ -1,14 +1,15 @@
 //! A table's staged days, and the one commit that publishes them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use iceberg::spec::DataFile;
+use iceberg::spec::{DataFile, Datum};
 use icebrew_core::{ARRIVAL_DAY, Day};
-use icebrew_table::{Change, Partitions, Table, Warehouse};
+use icebrew_metadata::ValueRange;
+use icebrew_table::{Change, ContentToken, Partitions, StoredFile, Table, Warehouse};
 
 use super::Run;
 use crate::graph::Node;
-use crate::state::{Entry, Holds, Ledger, World};
+use crate::state::{Edit, Entry, Holds, Ledger, World};
 use crate::{Accounting, DayState, DayStatus, Result, day_ranges};
 
 pub(super) struct Draft<'a> {
@@ -29,7 +30,7 @@ impl<'a> Draft<'a> {
         let warehouse = &world.project.warehouse;
         // The table must be the very version that the ledger was read from, or the commit could miss a conflict.
         let table = match world.tables.get(&node.name) {
-            Some(table) => warehouse.check_holds(table).map(|()| table.clone())?,
+            Some(table) => warehouse.check_not_copied(table).await.map(|()| table.clone())?,
             None => warehouse.table_for_writing(&node.name, &node.layout).await?,
         };
         if table.metadata().current_snapshot().is_some() && !world.tables.contains_key(&node.name) {
@@ -44,20 +45,45 @@ impl<'a> Draft<'a> {
         if self.node.action().is_some() { ARRIVAL_DAY } else { icebrew_features::DAY }
     }
 
-    /// The files of `days`, as they will be after the commit.
-    pub(super) async fn files_of(&self, days: impl Iterator<Item = Day>) -> Result<Vec<DataFile>> {
-        let (staged, stored): (Vec<_>, Vec<_>) = days.partition(|day| self.staged.contains_key(day));
-        let mut files: Vec<_> = staged.iter().flat_map(|day| &self.staged[day]).cloned().collect();
+    /// The files of `days` as they will be after the commit, each with the bounds of its values in `column`.
+    pub(super) async fn files_of(&self, days: Vec<Day>, column: &str) -> Result<Vec<(StoredFile, ValueRange)>> {
+        let (staged, stored): (Vec<_>, Vec<_>) = days.into_iter().partition(|day| self.staged.contains_key(day));
+        let (column, mut files) = (self.table.schema().field_by_name(column), Vec::new());
+        for file in staged.iter().flat_map(|day| &self.staged[day]) {
+            let bound = |bounds: &HashMap<i32, Datum>| Some(bounds.get(&column?.id)?.literal().clone());
+            files.push((
+                file.into(),
+                ValueRange {
+                    lower: bound(file.lower_bounds()),
+                    upper: bound(file.upper_bounds()),
+                    ..ValueRange::default()
+                },
+            ));
+        }
         if !stored.is_empty() {
-            files.extend(self.table.files_in(&Partitions::days(self.day_column(), stored)).await?);
+            for file in self.table.files_in(&Partitions::days(self.day_column(), stored)).await? {
+                files.push((
+                    StoredFile::of(&self.table, &file)?,
+                    column.map(|column| file.entry.column_range(column)).unwrap_or_default(),
+                ));
+            }
         }
         Ok(files)
     }
 
+    /// Takes a day that was built from its inputs, which ends any manual change to it.
     pub(super) fn accept(&mut self, day: Day, entry: Entry, files: Vec<DataFile>, companions: Vec<String>) {
-        self.ledger.days.insert(day, entry);
+        self.ledger.edits.remove(&day);
+        let content = files.iter().map(|file| ContentToken::of_path(file.file_path())).sum();
+        self.ledger.days.insert(day, Entry { content, ..entry });
         self.staged.insert(day, files);
         self.companions.extend(companions);
+    }
+
+    /// Says that a day was accepted with the rows of its manual change still in it.
+    pub(super) fn keep_edit(&mut self, day: Day, edit: Edit) {
+        self.ledger.days.entry(day).and_modify(|entry| entry.content = entry.content - edit.content);
+        self.ledger.edits.insert(day, edit);
     }
 
     pub(super) fn conclude(&mut self, status: DayStatus) {

@@ -13,6 +13,7 @@ use crate::graph::REJECTS;
 
 pub(super) struct Rejects {
     table: Table,
+    target: WriteTarget,
     files: Vec<DataFile>,
     /// Arrival days and actions. `None` is for malformed lines.
     replaced: Vec<(Option<Day>, Option<String>)>,
@@ -22,17 +23,23 @@ pub(super) struct Rejects {
 impl Rejects {
     pub(super) async fn open(warehouse: &Warehouse, source: &str) -> Result<Self> {
         let table = warehouse.table_for_writing(&TableName::new(REJECTS, source), &rejects_layout()?).await?;
-        Ok(Self { table, files: Vec::new(), replaced: Vec::new(), kept_files: BTreeSet::new() })
+        Ok(Self {
+            target: WriteTarget::data(&table)?,
+            table,
+            files: Vec::new(),
+            replaced: Vec::new(),
+            kept_files: BTreeSet::new(),
+        })
     }
 
     pub(super) fn target(&self) -> WriteTarget {
-        WriteTarget::data(&self.table)
+        self.target.clone()
     }
 
     /// Takes all rejects that parsing `day` for `actions` gave.
     pub(super) fn replace(&mut self, day: Option<Day>, actions: Vec<String>, files: &[FileDescription]) -> Result<()> {
         self.replaced.extend(actions.into_iter().map(Some).chain([None]).map(|action| (day, action)));
-        self.files.extend(self.target().data_files(files)?);
+        self.files.extend(self.target.data_files(files)?);
         Ok(())
     }
 
@@ -43,7 +50,7 @@ impl Rejects {
 
     pub(super) async fn commit(mut self, warehouse: &Warehouse) -> Result<()> {
         let partitions = rejects_partitions(self.replaced.iter().map(|(day, action)| (*day, action.as_deref())));
-        let old: Vec<_> = self.table.files_in(&partitions).await?.iter().map(StoredFile::from).collect();
+        let old = StoredFile::all(&self.table, &self.table.files_in(&partitions).await?)?;
         if old.is_empty() && self.files.is_empty() {
             return Ok(());
         }

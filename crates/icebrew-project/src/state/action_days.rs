@@ -17,7 +17,7 @@ pub(crate) fn dated_token(source: &SourceSpec, files: &[RawFile]) -> Fingerprint
 
 /// Stands for the content of some files.
 pub(crate) fn undated_token<'a>(files: impl IntoIterator<Item = &'a RawFile>) -> Fingerprint {
-    Fingerprint::of(&files.into_iter().map(|file| (&file.name, file.size, &file.version)).collect::<Vec<_>>())
+    Fingerprint::of(&files.into_iter().map(RawFile::identity).collect::<Vec<_>>())
 }
 
 const UNSETTLED: &str = "an earlier arrival day changed, which may hold its duplicates";

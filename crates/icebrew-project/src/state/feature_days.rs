@@ -97,21 +97,23 @@ impl World<'_> {
     /// Stands for all input rows that `day` can see.
     pub(crate) fn feature_token(&self, node: &Node, day: Day) -> Fingerprint {
         let token = |(input, window): (TableName, Window)| {
-            let (first, built) = (window.first_day(day), &self.ledgers[&input].days);
-            let seen: Vec<_> = match self.graph.nodes.get(&input).map(Node::action) {
-                // An event arrives at most a day before it happens.
-                Some(Some(_)) => built
-                    .range(first - 1..=day)
-                    .filter(|(_, entry)| entry.event_days.range(first..=day).next().is_some())
-                    .collect(),
-                Some(None) => built.range(first..=day).collect(),
-                None => {
-                    return Fingerprint::of(
-                        &self.tables.get(&input).map(|table| table.metadata().current_snapshot_id()),
-                    );
-                }
+            let (first, ledger) = (window.first_day(day), &self.ledgers[&input]);
+            let Some(is_action) = self.graph.nodes.get(&input).map(|node| node.action().is_some()) else {
+                return Fingerprint::of(&(
+                    ledger.content(),
+                    self.tables.get(&input).map(|table| table.schema().schema_id()),
+                ));
             };
-            Fingerprint::of(&seen.into_iter().map(|(day, entry)| (day, entry.token())).collect::<Vec<_>>())
+            // An event arrives at most a day before it happens.
+            let (near, start) = (first - i32::from(is_action)..=day, self.project.file.timezone.start_of(first));
+            let built = ledger.days.range(near.clone());
+            let built = built.filter(|(_, entry)| !is_action || entry.event_days.range(first..=day).next().is_some());
+            let edits =
+                ledger.edits.range(..=day).filter(|(day, edit)| near.contains(day) || edit.latest_event >= Some(start));
+            Fingerprint::of(&(
+                built.map(|(day, entry)| (day, entry.token())).collect_vec(),
+                edits.map(|(day, edit)| (day, edit.content)).collect_vec(),
+            ))
         };
         Fingerprint::of(&node.inputs().into_iter().sorted().map(token).collect::<Vec<_>>())
     }

@@ -13,7 +13,7 @@ use crate::{DayState, DayStatus, ProjectError, Result};
 pub(crate) struct Holds(Vec<(Option<Day>, String)>);
 
 impl Holds {
-    fn location(table: &Table) -> String {
+    pub(crate) fn location(table: &Table) -> String {
         format!("{}/held-back.json", Ledger::folder(table))
     }
 

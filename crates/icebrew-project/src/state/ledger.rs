@@ -7,11 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use icebrew_core::{Day, Fingerprint};
 use icebrew_io::Storage;
-use icebrew_table::{Change, StoredFile, Table};
+use icebrew_metadata::RECORDS_FOLDER;
+use icebrew_table::{Change, ContentToken, StoredFile, Table};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Definition, Origin};
+use super::{Definition, Edit, Origin};
 use crate::{ProjectError, Result};
 
 /// The version of every record file under `_icebrew`.
@@ -28,6 +29,9 @@ pub(crate) struct Ledger {
     /// For an undated source: the days then found to be frozen, with the files that they lost.
     pub(crate) frozen: BTreeMap<Day, Vec<String>>,
     pub(crate) event_types: BTreeSet<String>,
+    /// The days whose rows were written by other means than a run.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) edits: BTreeMap<Day, Edit>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +41,8 @@ pub(crate) struct Entry {
     /// The token of the raw files, or of a feature set's input days.
     pub(crate) input: Fingerprint,
     pub(crate) rows: u64,
+    /// The token of the day's files, less that of its [`Edit`].
+    pub(crate) content: ContentToken,
     /// The token of the earlier arrival days that the rows were de-duplicated against.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) earlier: Option<Fingerprint>,
@@ -63,16 +69,40 @@ impl Entry {
 }
 
 impl Ledger {
-    /// Other engines' clean-ups skip folders that start with `_`.
     pub(crate) fn folder(table: &Table) -> String {
-        format!("{}/_icebrew", table.metadata().location())
+        format!("{}/{RECORDS_FOLDER}", table.metadata().location())
     }
 
     pub(crate) async fn of(table: Option<&Table>) -> Result<Self> {
-        match table.and_then(|table| Some((table, table.carried_value(PROPERTY)?))) {
-            Some((table, name)) => read_record(table.storage(), &format!("{}/{name}", Self::folder(table))).await,
-            None => Ok(Self::default()),
+        let Some(table) = table else { return Ok(Self::default()) };
+        let name = table.carried_value(PROPERTY);
+        let mut ledger = if let Some(name) = name { Self::named(table, name).await? } else { Self::default() };
+        if name.is_none() || table.has_moved_since_carrying() {
+            ledger.edits = Edit::find(table, &ledger.days).await?;
         }
+        Ok(ledger)
+    }
+
+    async fn named(table: &Table, name: &str) -> Result<Self> {
+        read_record(table.storage(), &format!("{}/{name}", Self::folder(table))).await
+    }
+
+    /// The token of all the table's rows.
+    pub(crate) fn content(&self) -> ContentToken {
+        self.days.values().map(|entry| entry.content).chain(self.edits.values().map(|edit| edit.content)).sum()
+    }
+
+    /// The ledgers of the table's snapshots, and the files of duplicates that they name.
+    pub(crate) async fn files_in_use(table: &Table) -> Result<BTreeSet<String>> {
+        let mut files = BTreeSet::new();
+        for name in table.carried_values(PROPERTY).collect::<BTreeSet<_>>() {
+            files.insert(format!("{}/{name}", Self::folder(table)));
+            let entries = Self::named(table, name).await?.days.into_values();
+            files.extend(
+                entries.flat_map(|entry| [entry.shadowed, entry.outranked]).flatten().map(|file| file.location),
+            );
+        }
+        Ok(files)
     }
 
     /// Commits `change` and this ledger together. It conflicts with any other commit of a ledger.

@@ -2,6 +2,7 @@
 
 mod action_days;
 mod definition;
+mod edits;
 mod feature_days;
 mod holds;
 mod ledger;
@@ -16,11 +17,12 @@ use icebrew_table::{Table, TableName};
 
 pub(crate) use self::action_days::{dated_token, undated_token};
 pub(crate) use self::definition::{Definition, Difference};
+pub(crate) use self::edits::Edit;
 pub(crate) use self::holds::Holds;
 pub(crate) use self::ledger::{Entry, Ledger};
 pub(crate) use self::origin::{Amounts, Origin, frozen_status};
 use crate::graph::{Graph, Kind, Node};
-use crate::{DayStatus, Project, Result};
+use crate::{DayState, DayStatus, Project, Result};
 
 /// By day. `None` is for what concerns the table as a whole.
 pub(crate) type Statuses = BTreeMap<Option<Day>, DayStatus>;
@@ -101,6 +103,13 @@ impl<'a> World<'a> {
             Kind::Action(action) => self.action_days(node, action, permits).await?,
             Kind::Features(_) => self.feature_days(node, permits, last, inputs_are_final),
         };
-        Ok(days.into_iter().map(|status| (status.day, status)).collect())
+        let edits = &self.ledgers[&node.name].edits;
+        let noted = |status: DayStatus| match status.day {
+            Some(day) if status == DayStatus::built(day) && edits.contains_key(&day) => {
+                DayStatus::new(day, DayState::Built, "changed by a manual write, which building it again would undo")
+            }
+            _ => status,
+        };
+        Ok(days.into_iter().map(|status| (status.day, noted(status))).collect())
     }
 }

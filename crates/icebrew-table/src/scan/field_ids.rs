@@ -1,178 +1,90 @@
-//! Finds a table's columns in each file by field id, so that renames and re-added columns read right.
+//! The Iceberg field id of each column in a file, however its format records them.
 
-use std::fmt;
-use std::hash::{Hash, Hasher};
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray, new_null_array};
-use arrow::datatypes::{DataType, Field, Fields, Schema as ArrowSchema, SchemaRef};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{exec_err, internal_datafusion_err};
-use datafusion::error::Result;
-use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{CastExpr, Column, Literal};
-use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapterFactory};
-use datafusion::scalar::ScalarValue;
-use iceberg::spec::{NestedField, NestedFieldRef, Schema, Type};
+use arrow::datatypes::{DataType, FieldRef, Fields};
+use iceberg::spec::MappedField;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+use serde_json::Value;
 
-#[derive(Debug)]
-pub(super) struct FieldIdAdapter {
-    schema: Arc<Schema>,
+/// A column's id, and those within it: a struct's members, a list's element, or a map's key and value.
+#[derive(Clone, Debug, Default)]
+pub(super) struct FieldIds {
+    pub(super) id: Option<i32>,
+    pub(super) within: Vec<FieldIds>,
 }
 
-impl FieldIdAdapter {
-    pub(super) fn new(schema: Arc<Schema>) -> Self {
-        Self { schema }
-    }
-}
-
-impl PhysicalExprAdapterFactory for FieldIdAdapter {
-    fn create(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
-        if file.fields().iter().all(|field| id_of(field).is_none()) {
-            return exec_err!("a data file has no Iceberg field ids, which icebrew does not support");
+fn children(data_type: &DataType) -> &[FieldRef] {
+    match data_type {
+        DataType::Struct(members) => members,
+        DataType::List(element) | DataType::LargeList(element) | DataType::FixedSizeList(element, _) => {
+            std::slice::from_ref(element)
         }
-        Ok(Arc::new(FileColumns { schema: Arc::clone(&self.schema), table, file }))
+        DataType::Map(entries, _) => children(entries.data_type()),
+        _ => &[],
     }
 }
 
-#[derive(Debug)]
-struct FileColumns {
-    schema: Arc<Schema>,
-    table: SchemaRef,
-    file: SchemaRef,
-}
+impl FieldIds {
+    pub(super) fn are_missing(&self) -> bool {
+        self.within.iter().all(|column| column.id.is_none())
+    }
 
-impl FileColumns {
-    fn column(&self, name: &str) -> Result<Arc<dyn PhysicalExpr>> {
-        let field =
-            self.schema.as_struct().field_by_name(name).ok_or_else(|| internal_datafusion_err!("no column {name}"))?;
-        let data_type = self.table.field_with_name(name)?.data_type().clone();
-        let Some(position) = position_of(field, self.file.fields()) else {
-            return Ok(Arc::new(Literal::new(ScalarValue::try_new_null(&data_type)?)));
+    pub(super) fn position_of(&self, id: i32) -> Option<usize> {
+        self.within.iter().position(|column| column.id == Some(id))
+    }
+
+    pub(super) fn of_parquet(columns: &[FieldRef]) -> Self {
+        let column = |field: &FieldRef| Self {
+            id: field.metadata().get(PARQUET_FIELD_ID_META_KEY).and_then(|id| id.parse().ok()),
+            ..Self::of_parquet(children(field.data_type()))
         };
-        let stored = self.file.field(position);
-        let column: Arc<dyn PhysicalExpr> = Arc::new(Column::new(stored.name(), position));
-        Ok(match *field.field_type {
-            Type::Primitive(_) if *stored.data_type() == data_type => column,
-            Type::Primitive(_) => Arc::new(CastExpr::new(column, data_type, None)),
-            _ => Arc::new(Reshape { column, field: Arc::clone(field), data_type }),
-        })
+        Self { id: None, within: columns.iter().map(column).collect() }
     }
-}
 
-impl PhysicalExprAdapter for FileColumns {
-    fn rewrite(&self, expression: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
-        expression
-            .transform_up(|part| match part.downcast_ref::<Column>() {
-                Some(column) => self.column(column.name()).map(Transformed::yes),
-                None => Ok(Transformed::no(part)),
-            })
-            .data()
+    pub(super) fn of_orc(types: &[orc_rust::proto::Type], position: usize) -> Self {
+        let Some(own) = types.get(position) else { return Self::default() };
+        let id =
+            own.attributes.iter().find(|pair| pair.key() == "iceberg.id").and_then(|pair| pair.value().parse().ok());
+        let later = own.subtypes.iter().map(|&child| child as usize).filter(|&child| child > position);
+        Self { id, within: later.map(|child| Self::of_orc(types, child)).collect() }
     }
-}
 
-fn id_of(field: &Field) -> Option<i32> {
-    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
-}
+    pub(super) fn of_avro(id: &Value, schema: &Value) -> Self {
+        // An optional value is a union with null.
+        let schema =
+            schema.as_array().and_then(|union| union.iter().find(|option| *option != "null")).unwrap_or(schema);
+        let members = |record: &Value| {
+            let fields = record["fields"].as_array().into_iter().flatten();
+            fields.map(|field| Self::of_avro(&field["field-id"], &field["type"])).collect()
+        };
+        let within = match schema["type"].as_str() {
+            Some("array") if schema["logicalType"] == "map" => members(&schema["items"]),
+            Some("array") => vec![Self::of_avro(&schema["element-id"], &schema["items"])],
+            Some("map") => vec![Self::default(), Self::of_avro(&schema["value-id"], &schema["values"])],
+            _ => members(schema),
+        };
+        Self { id: id.as_i64().map(|id| id as i32), within }
+    }
 
-fn position_of(wanted: &NestedField, stored: &Fields) -> Option<usize> {
-    stored.iter().position(|field| id_of(field) == Some(wanted.id))
-}
+    /// By the table's name mapping.
+    pub(super) fn of_names(columns: &Fields, mapping: &[MappedField]) -> Self {
+        Self::named(&DataType::Struct(columns.clone()), None, &mapping.iter().collect::<Vec<_>>())
+    }
 
-/// A nested column in the table's current shape.
-#[derive(Debug)]
-struct Reshape {
-    column: Arc<dyn PhysicalExpr>,
-    field: NestedFieldRef,
-    data_type: DataType,
-}
-
-fn reshape(values: &ArrayRef, wanted: &Type, data_type: &DataType) -> Result<ArrayRef> {
-    Ok(match (wanted, data_type, values.data_type()) {
-        (Type::Struct(wanted), DataType::Struct(members), DataType::Struct(stored)) => {
-            let member = |(wanted, member): (&NestedFieldRef, &Arc<Field>)| match position_of(wanted, stored) {
-                Some(position) => reshape(values.as_struct().column(position), &wanted.field_type, member.data_type()),
-                None => Ok(new_null_array(member.data_type(), values.len())),
+    fn named(data_type: &DataType, id: Option<i32>, mapping: &[&MappedField]) -> Self {
+        let column = |(position, field): (usize, &FieldRef)| {
+            let name = match data_type {
+                DataType::Struct(_) => field.name().as_str(),
+                DataType::Map(..) => ["key", "value"][position.min(1)],
+                _ => "element",
             };
-            let columns = wanted.fields().iter().zip(members).map(member).collect::<Result<_>>()?;
-            Arc::new(StructArray::try_new(members.clone(), columns, values.nulls().cloned())?)
-        }
-        (Type::List(_), _, DataType::LargeList(element)) => {
-            reshape(&arrow::compute::cast(values, &DataType::List(Arc::clone(element)))?, wanted, data_type)?
-        }
-        (Type::List(wanted), DataType::List(element), DataType::List(_)) => {
-            let list = values.as_list::<i32>();
-            let elements = reshape(list.values(), &wanted.element_field.field_type, element.data_type())?;
-            Arc::new(ListArray::try_new(Arc::clone(element), list.offsets().clone(), elements, list.nulls().cloned())?)
-        }
-        (Type::Map(wanted), DataType::Map(entry, sorted), DataType::Map(..))
-            if let DataType::Struct(pair) = entry.data_type() =>
-        {
-            let map = values.as_map();
-            let keys = reshape(map.keys(), &wanted.key_field.field_type, pair[0].data_type())?;
-            let values = reshape(map.values(), &wanted.value_field.field_type, pair[1].data_type())?;
-            let entries = StructArray::try_new(pair.clone(), vec![keys, values], None)?;
-            Arc::new(MapArray::try_new(
-                Arc::clone(entry),
-                map.offsets().clone(),
-                entries,
-                map.nulls().cloned(),
-                *sorted,
-            )?)
-        }
-        _ => arrow::compute::cast(values, data_type)?,
-    })
-}
-
-impl PhysicalExpr for Reshape {
-    fn data_type(&self, _: &ArrowSchema) -> Result<DataType> {
-        Ok(self.data_type.clone())
-    }
-
-    fn nullable(&self, _: &ArrowSchema) -> Result<bool> {
-        Ok(true)
-    }
-
-    fn evaluate(&self, rows: &RecordBatch) -> Result<ColumnarValue> {
-        let values = self.column.evaluate(rows)?.into_array(rows.num_rows())?;
-        reshape(&values, &self.field.field_type, &self.data_type).map(ColumnarValue::Array)
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
-        vec![&self.column]
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn PhysicalExpr>>) -> Result<Arc<dyn PhysicalExpr>> {
-        Ok(Arc::new(Self {
-            column: children.remove(0),
-            field: Arc::clone(&self.field),
-            data_type: self.data_type.clone(),
-        }))
-    }
-
-    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.column.fmt_sql(f)
-    }
-}
-
-impl fmt::Display for Reshape {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "reshape({})", self.column)
-    }
-}
-
-impl PartialEq for Reshape {
-    fn eq(&self, other: &Self) -> bool {
-        *self.column == *other.column && self.field == other.field
-    }
-}
-
-impl Eq for Reshape {}
-
-impl Hash for Reshape {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.column, self.field.id).hash(state);
+            let find = |same: fn(&str, &str) -> bool| {
+                mapping.iter().find(|mapped| mapped.names().iter().any(|known| same(known, name)))
+            };
+            // Hive folds the names in its tables to lower case, and not those in its files.
+            let mapped = find(|a, b| a == b).or_else(|| find(str::eq_ignore_ascii_case));
+            let within: Vec<_> = mapped.into_iter().flat_map(|mapped| mapped.fields()).map(AsRef::as_ref).collect();
+            Self::named(field.data_type(), mapped.and_then(|mapped| mapped.field_id()), &within)
+        };
+        Self { id, within: children(data_type).iter().enumerate().map(column).collect() }
     }
 }

@@ -1,51 +1,63 @@
-//! Reads tables with DataFusion's Parquet reader. Files come from manifests; no folder is listed.
+//! Reads tables. Files come from manifests; no folder is listed.
 
+mod deletes;
+mod explain;
 mod field_ids;
+mod formats;
+mod general;
+mod plain;
 mod pruning;
+mod reads;
+mod shape;
+mod stored;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::stats::{Precision, Statistics};
-use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::parquet::CachedParquetFileReaderFactory;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result as QueryResult;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::prelude::DataFrame;
-use iceberg::spec::{DataFile, DataFileFormat, Schema};
-use icebrew_metadata::{Table, file_range, manifest_range};
-use serde::{Deserialize, Serialize};
+use iceberg::spec::{Schema, Transform, Type};
+use icebrew_metadata::{Filter, LiveFile, Selection, Table};
+use itertools::Itertools;
 
-use self::field_ids::FieldIdAdapter;
+pub use self::explain::Explanation;
 use self::pruning::Pruner;
+pub(crate) use self::reads::{FILE_NUMBER, POSITION, ReadLog};
+pub(crate) use self::stored::Deletes;
+pub use self::stored::StoredFile;
 use crate::types::{retyped, row_schema};
 use crate::{Engine, Result, TableError, external};
 
-/// Enough to read a Parquet file with no manifest at hand.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StoredFile {
-    pub location: String,
-    pub size: u64,
-    pub rows: u64,
-}
-
-impl From<&DataFile> for StoredFile {
-    fn from(file: &DataFile) -> Self {
-        Self { location: file.file_path().to_owned(), size: file.file_size_in_bytes(), rows: file.record_count() }
-    }
-}
+const NO_FIELD_IDS: &str = "a data file has no Iceberg field ids, and the table has no `schema.name-mapping.default`";
 
 impl Engine {
-    /// The table's current snapshot, for a DataFusion session of [`Engine::session`].
+    /// The snapshot that `table` shows, for a DataFusion session of [`Engine::session`].
     pub fn provider(&self, table: &Table) -> Result<Arc<dyn TableProvider>> {
-        Ok(Arc::new(Scan::new(self, table.schema(), Files::Of(Box::new(table.clone())))?.with_string_views()))
+        Ok(Arc::new(Scan::of(self, table)?))
+    }
+
+    /// Like [`Engine::provider`], noting what is read. `with_places` adds [`FILE_NUMBER`] and [`POSITION`].
+    pub(crate) fn logged_provider(
+        &self,
+        table: &Table,
+        log: &Arc<ReadLog>,
+        with_places: bool,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let mut scan = Scan { log: Some(Arc::clone(log)), ..Scan::of(self, table)? };
+        if with_places {
+            let places =
+                [Field::new(FILE_NUMBER, DataType::UInt32, true), Field::new(POSITION, DataType::UInt64, true)];
+            let fields = scan.columns.fields().iter().cloned().chain(places.map(Arc::new));
+            scan.columns = Arc::new(ArrowSchema::new(fields.collect_vec()));
+        }
+        Ok(Arc::new(scan))
     }
 
     pub fn read(&self, table: &Table) -> Result<DataFrame> {
@@ -67,8 +79,9 @@ impl Engine {
     ) -> Result<SendableRecordBatchStream> {
         let scan = Scan::new(self, schema, Files::Listed(Vec::new()))?;
         let position = |name: &String| scan.columns.index_of(name).map_err(|_| TableError::MissingColumn(name.clone()));
-        let projection: Vec<_> = columns.iter().map(position).collect::<Result<_>>()?;
-        let plan = scan.plan(self.state(), files, 1, Some(&projection), None)?;
+        let projection = columns.iter().map(position).collect::<Result<_>>()?;
+        let request = Request { projection, partitions: 1, ..Request::default() };
+        let plan = scan.plan(self.state(), (0..).zip(files.to_vec()).collect(), &request)?;
         Ok(plan.execute(0, self.state().task_ctx())?)
     }
 }
@@ -85,16 +98,32 @@ struct Scan {
     schema: Arc<Schema>,
     columns: SchemaRef,
     files: Files,
+    log: Option<Arc<ReadLog>>,
+}
+
+#[derive(Default)]
+struct Request {
+    projection: Vec<usize>,
+    filter: Option<Arc<dyn Filter>>,
+    limit: Option<usize>,
+    /// With one, rows come in the order of the files.
+    partitions: usize,
+    /// The ids of the columns by whose values every file is partitioned.
+    partition_columns: Vec<i32>,
 }
 
 impl Scan {
     fn new(engine: &Engine, schema: &Schema, files: Files) -> Result<Self> {
-        Ok(Self {
-            engine: engine.clone(),
-            schema: Arc::new(schema.clone()),
-            columns: row_schema(schema, engine.zone())?,
-            files,
-        })
+        let columns = row_schema(schema, engine.zone())?;
+        Ok(Self { engine: engine.clone(), schema: Arc::new(schema.clone()), columns, files, log: None })
+    }
+
+    fn of(engine: &Engine, table: &Table) -> Result<Self> {
+        let is_variant = |field: &&iceberg::spec::NestedFieldRef| matches!(*field.field_type, Type::Variant(_));
+        if let Some(field) = table.schema().field_id_to_fields().values().find(is_variant) {
+            return Err(table.unsupported(format!("the variant column `{}`", field.name)).into());
+        }
+        Ok(Self::new(engine, table.schema(), Files::Of(Box::new(table.clone())))?.with_string_views())
     }
 
     /// DataFusion filters, groups and joins views faster than plain strings.
@@ -102,55 +131,64 @@ impl Scan {
         Self { columns: retyped(&self.columns, &DataType::Utf8, &DataType::Utf8View), ..self }
     }
 
-    async fn files_for(&self, session: &dyn Session, filters: &[Expr]) -> Result<Vec<StoredFile>> {
-        let table = match &self.files {
-            Files::Listed(files) => return Ok(files.clone()),
-            Files::Of(table) => table,
-        };
+    fn selection(&self, session: &dyn Session, filters: &[Expr]) -> Result<Selection> {
         let pruner = Pruner::new(session, &self.schema, &self.columns, filters)?;
-        let manifests = table.manifest_list().await?;
-        let manifests =
-            pruner.keep(manifests, |manifest, column| manifest_range(table.metadata(), manifest, column))?;
-        let files = pruner.keep(table.files_of(manifests).await?, file_range)?;
-        if let Some(file) = files.iter().find(|file| file.file_format() != DataFileFormat::Parquet) {
-            return Err(table.unsupported(format!("{} data files", file.file_format())).into());
+        Ok(pruner.map_or(Selection::All, |pruner| Selection::Matching(Arc::new(pruner))))
+    }
+
+    async fn plan_query(
+        &self,
+        session: &dyn Session,
+        filters: &[Expr],
+        mut request: Request,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let selection = self.selection(session, filters)?;
+        if let Selection::Matching(filter) = &selection {
+            request.filter = Some(Arc::clone(filter));
         }
-        Ok(files.iter().map(StoredFile::from).collect())
+        let files = match &self.files {
+            Files::Listed(files) => (0..).zip(files.clone()).collect(),
+            Files::Of(table) => {
+                let live = table.plan(&selection).await?.files;
+                request.partition_columns = partition_columns(&live);
+                let numbers = self.log.as_ref().map_or_else(|| vec![0; live.len()], |log| log.record(selection, &live));
+                numbers.into_iter().zip(StoredFile::all(table, &live)?).collect()
+            }
+        };
+        self.plan(session, files, &request)
     }
 
     fn plan(
         &self,
         session: &dyn Session,
-        files: &[StoredFile],
-        partitions: usize,
-        projection: Option<&Vec<usize>>,
-        limit: Option<usize>,
+        files: Vec<(u32, StoredFile)>,
+        request: &Request,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        if files.is_empty() {
-            return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(&self.columns, projection)?)));
+        let needs_places =
+            request.projection.iter().any(|&position| position >= self.schema.as_struct().fields().len());
+        let keeps_order = request.partitions == 1 && files.iter().any(|(_, file)| file.reading.is_some());
+        let (general, plain): (Vec<_>, Vec<_>) =
+            files.into_iter().partition(|(_, file)| needs_places || keeps_order || file.reading.is_some());
+        let mut plans = Vec::new();
+        if !plain.is_empty() {
+            plans.push(self.plan_plain(session, &plain.into_iter().map(|(_, file)| file).collect_vec(), request)?);
         }
-        let locate = |file: &StoredFile| {
-            let mut located = PartitionedFile::new("", file.size);
-            located.object_meta.location = self.engine.storage().object_path(&file.location)?;
-            Ok(located)
-        };
-        let groups = FileGroup::new(files.iter().map(locate).collect::<Result<_>>()?);
-        let groups = if partitions > 1 { groups.split_files(partitions) } else { vec![groups] };
-        let rows = files.iter().map(|file| file.rows as usize).sum();
-        let footers = session.runtime_env().cache_manager.get_file_metadata_cache();
-        let readers = CachedParquetFileReaderFactory::new(self.engine.storage().object_store(), footers);
-        let source = ParquetSource::new(Arc::clone(&self.columns))
-            .with_table_parquet_options(session.table_options().parquet.clone())
-            .with_metadata_size_hint(64 << 10)
-            .with_parquet_file_reader_factory(Arc::new(readers));
-        let config = FileScanConfigBuilder::new(Engine::store_url()?, Arc::new(source))
-            .with_file_groups(groups)
-            .with_statistics(Statistics::new_unknown(&self.columns).with_num_rows(Precision::Exact(rows)))
-            .with_expr_adapter(Some(Arc::new(FieldIdAdapter::new(Arc::clone(&self.schema)))))
-            .with_projection_indices(projection.cloned())?
-            .with_limit(limit);
-        Ok(DataSourceExec::from_data_source(config.build()))
+        if !general.is_empty() {
+            plans.push(self.plan_general(general, request)?);
+        }
+        if plans.is_empty() {
+            return Ok(Arc::new(EmptyExec::new(Arc::new(self.columns.project(&request.projection)?))));
+        }
+        Ok(UnionExec::try_new(plans)?)
     }
+}
+
+fn partition_columns(files: &[LiveFile]) -> Vec<i32> {
+    let of_specs = files.iter().unique_by(|file| file.entry.spec_id()).map(|file| {
+        let fields = file.entry.partitioning().spec.fields().iter();
+        fields.filter(|field| field.transform == Transform::Identity).map(|field| field.source_id).collect_vec()
+    });
+    of_specs.reduce(|shared, own| shared.into_iter().filter(|id| own.contains(id)).collect()).unwrap_or_default()
 }
 
 #[async_trait]
@@ -174,7 +212,9 @@ impl TableProvider for Scan {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> QueryResult<Arc<dyn ExecutionPlan>> {
-        let files = self.files_for(session, filters).await.map_err(external)?;
-        self.plan(session, &files, session.config().target_partitions(), projection, limit).map_err(external)
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.fields().len()).collect());
+        let request =
+            Request { projection, limit, partitions: session.config().target_partitions(), ..Request::default() };
+        self.plan_query(session, filters, request).await.map_err(external)
     }
 }

@@ -2,20 +2,15 @@
 
 use std::collections::HashMap;
 
-use iceberg::spec::{DataContentType, DataFile, DataFileBuilder, DataFileFormat, Datum, PrimitiveType, Struct};
+use iceberg::spec::{DataContentType, DataFile, DataFileBuilder, DataFileFormat, Datum, PrimitiveType, Schema};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 
-use super::WriteTarget;
 use super::encode::Encoded;
 use crate::Result;
 
-pub(super) fn data_file(
-    target: &WriteTarget,
-    location: &str,
-    partition: Struct,
-    encoded: &Encoded,
-) -> Result<DataFile> {
+/// All but its partition and order.
+pub(super) fn data_file(schema: &Schema, location: &str, encoded: &Encoded) -> DataFileBuilder {
     let footer = &encoded.footer;
     let (mut sizes, mut values, mut nulls) = (HashMap::new(), HashMap::new(), HashMap::new());
     let (mut lower, mut upper) = (HashMap::new(), HashMap::new());
@@ -24,7 +19,7 @@ pub(super) fn data_file(
         let chunks: Vec<_> = footer.row_groups().iter().map(|group| group.column(leaf)).collect();
         sizes.insert(id, chunks.iter().map(|chunk| chunk.compressed_size() as u64).sum());
         // Counts and bounds of list elements would be read as those of rows.
-        let primitive = target.schema().field_by_id(id).and_then(|field| field.field_type.as_primitive_type());
+        let primitive = schema.field_by_id(id).and_then(|field| field.field_type.as_primitive_type());
         let Some(primitive) = primitive.filter(|_| column.max_rep_level() == 0) else { continue };
         values.insert(id, chunks.iter().map(|chunk| chunk.num_values() as u64).sum());
         if let Some(range) = encoded.texts.get(column.name()).filter(|_| column.path().parts().len() == 1) {
@@ -34,17 +29,15 @@ pub(super) fn data_file(
             continue;
         }
         nulls.extend(chunks.iter().map(|chunk| null_count(chunk)).sum::<Option<u64>>().map(|count| (id, count)));
-        lower.extend(bound(&chunks, primitive, Statistics::min_bytes_opt, |a, b| a < b).map(|bound| (id, bound)));
-        upper.extend(bound(&chunks, primitive, Statistics::max_bytes_opt, |a, b| a > b).map(|bound| (id, bound)));
+        let [lowest, highest] = chunk_bounds(&chunks, primitive).map(|bound| bound.map(|bound| (id, bound)));
+        lower.extend(lowest);
+        upper.extend(highest);
     }
-    let nans = encoded.nans.iter().filter_map(|(name, &count)| Some((target.schema().field_id_by_name(name)?, count)));
-    let file = DataFileBuilder::default()
-        .content(DataContentType::Data)
+    let nans = encoded.nans.iter().filter_map(|(name, &count)| Some((schema.field_id_by_name(name)?, count)));
+    let mut file = DataFileBuilder::default();
+    file.content(DataContentType::Data)
         .file_path(location.to_owned())
         .file_format(DataFileFormat::Parquet)
-        .partition(partition)
-        .partition_spec_id(target.spec.spec_id())
-        .sort_order_id(target.order.order_id as i32)
         .record_count(footer.file_metadata().num_rows() as u64)
         .file_size_in_bytes(encoded.bytes.len() as u64)
         .split_offsets(Some(footer.row_groups().iter().map(|group| group.column(0).byte_range().0 as i64).collect()))
@@ -53,13 +46,24 @@ pub(super) fn data_file(
         .null_value_counts(nulls)
         .nan_value_counts(nans.collect())
         .lower_bounds(lower)
-        .upper_bounds(upper)
-        .build();
-    Ok(file.map_err(|error| iceberg::Error::new(iceberg::ErrorKind::Unexpected, error.to_string()))?)
+        .upper_bounds(upper);
+    file
+}
+
+pub(super) fn finish(file: &DataFileBuilder) -> Result<DataFile> {
+    Ok(file.build().map_err(|error| iceberg::Error::new(iceberg::ErrorKind::Unexpected, error.to_string()))?)
 }
 
 fn null_count(chunk: &ColumnChunkMetaData) -> Option<u64> {
     chunk.statistics()?.null_count_opt()
+}
+
+/// The lower and upper bound of a column over some row groups.
+pub(crate) fn chunk_bounds(chunks: &[&ColumnChunkMetaData], primitive: &PrimitiveType) -> [Option<Datum>; 2] {
+    [
+        bound(chunks, primitive, Statistics::min_bytes_opt, |a, b| a < b),
+        bound(chunks, primitive, Statistics::max_bytes_opt, |a, b| a > b),
+    ]
 }
 
 /// The outermost of the row groups' bounds, or none if a row group with values lacks one.

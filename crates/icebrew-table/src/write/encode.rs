@@ -9,7 +9,7 @@ use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Float32Typ
 use datafusion::common::runtime::SpawnedTask;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowWriterOptions, compute_leaves};
-use parquet::basic::{Compression, ZstdLevel};
+use parquet::basic::Compression;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
@@ -31,7 +31,12 @@ pub(super) struct Encoded {
 }
 
 /// Encodes the rows of `batch` at `order`, in that order, which is first by the column `sorted_by`.
-pub(super) async fn parquet(batch: &RecordBatch, order: UInt32Array, sorted_by: Option<&str>) -> Result<Encoded> {
+pub(super) async fn parquet(
+    batch: &RecordBatch,
+    order: UInt32Array,
+    sorted_by: Option<&str>,
+    compression: Compression,
+) -> Result<Encoded> {
     let schema = batch.schema();
     let columns = || schema.fields().iter().zip(batch.columns());
     let nans: HashMap<_, _> =
@@ -46,7 +51,7 @@ pub(super) async fn parquet(batch: &RecordBatch, order: UInt32Array, sorted_by: 
 
     // Plain and dictionary encodings only: Spark's vectorised reader fails on the others.
     let mut properties = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_compression(compression)
         .set_write_batch_size(ROWS_PER_GATHER)
         .set_data_page_row_count_limit(ROWS_PER_GROUP / 4);
     for (field, values) in columns().filter(|(_, values)| !values.data_type().is_nested()) {
@@ -108,7 +113,7 @@ fn encode_column(
     Ok((writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?, range))
 }
 
-fn slices(rows: &UInt32Array, length: usize) -> impl Iterator<Item = UInt32Array> {
+pub(super) fn slices(rows: &UInt32Array, length: usize) -> impl Iterator<Item = UInt32Array> {
     (0..rows.len()).step_by(length).map(move |start| rows.slice(start, length.min(rows.len() - start)))
 }
 
@@ -125,7 +130,7 @@ fn repeats_often(values: &ArrayRef, rows: &UInt32Array) -> Result<bool> {
         &UInt32Array::from_iter_values(picks.into_iter().filter(|&row| values.is_valid(row as usize))),
         None,
     )?;
-    let keys = super::sort::keys([(Arc::clone(&sample), Default::default())])?;
+    let keys = super::sort_keys([(Arc::clone(&sample), Default::default())])?;
     Ok(keys.is_some_and(|keys| sample.len() - keys.iter().collect::<HashSet<_>>().len() >= 16))
 }
 

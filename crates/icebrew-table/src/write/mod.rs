@@ -1,7 +1,10 @@
 //! Writes rows as sorted Parquet files, each within one partition.
 
+mod deletes;
 mod describe;
 mod encode;
+mod file;
+mod settings;
 mod sort;
 mod target;
 mod text;
@@ -11,14 +14,21 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::SchemaRef;
-use arrow::row::Rows;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::prelude::DataFrame;
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{DataFile, Struct};
+use icebrew_metadata::ContentToken;
 use indexmap::IndexMap;
 
+pub(crate) use self::deletes::position_delete_fields;
+pub(crate) use self::describe::chunk_bounds;
+use self::file::Portion;
+pub(crate) use self::file::is_full;
+pub use self::settings::Codec;
+pub(crate) use self::settings::{CODEC, FileSettings, RowMode, check_properties};
+pub(crate) use self::sort::sort_keys;
 pub use self::target::{FileDescription, WriteTarget};
 use crate::{Engine, Result, TableError, cast_exactly};
 
@@ -29,10 +39,7 @@ impl Engine {
     /// Writes a query's rows as files for `target`. Columns are matched by name.
     pub async fn write(&self, target: &WriteTarget, rows: DataFrame) -> Result<Vec<DataFile>> {
         let mut writer = SortedWriter::new(self, target)?;
-        let mut batches = rows.execute_stream().await?;
-        while let Some(batch) = batches.try_next().await? {
-            writer.write(&batch).await?;
-        }
+        writer.write_all(rows).await?;
         writer.finish().await
     }
 
@@ -82,6 +89,16 @@ impl SortedWriter {
         self.write_rows(batch, 0..batch.num_rows() as u32).await
     }
 
+    /// Returns the number of rows.
+    pub async fn write_all(&mut self, rows: DataFrame) -> Result<u64> {
+        let (mut batches, mut count) = (rows.execute_stream().await?, 0);
+        while let Some(batch) = batches.try_next().await? {
+            count += batch.num_rows() as u64;
+            self.write(&batch).await?;
+        }
+        Ok(count)
+    }
+
     /// Writes only the rows of `batch` at `positions`, in rising order, which saves filtering it first.
     pub async fn write_rows(&mut self, batch: &RecordBatch, positions: impl IntoIterator<Item = u32>) -> Result<()> {
         let mut positions = positions.into_iter().peekable();
@@ -91,17 +108,20 @@ impl SortedWriter {
         let column = |field: &arrow::datatypes::FieldRef| {
             let values =
                 batch.column_by_name(field.name()).ok_or_else(|| TableError::MissingColumn(field.name().clone()))?;
+            if !field.is_nullable() && values.logical_null_count() > 0 {
+                return Err(TableError::Null(field.name().clone()));
+            }
             cast_exactly(field.name(), values, field.data_type())
         };
         let columns = self.columns.fields().iter().map(column).collect::<Result<_>>()?;
         let batch = RecordBatch::try_new(Arc::clone(&self.columns), columns)?;
-        if self.bytes + get_record_batch_memory_size(&batch) > LARGEST_BUFFER {
+        // Before the rows are added, so that `finish` always has a file to write.
+        if self.bytes > Self::capacity(&self.engine) / 2
+            || self.bytes + get_record_batch_memory_size(&batch) > LARGEST_BUFFER
+        {
             self.flush(true).await?;
         }
         self.push(batch, positions);
-        if self.bytes > Self::capacity(&self.engine) / 2 {
-            self.flush(true).await?;
-        }
         Ok(())
     }
 
@@ -136,15 +156,24 @@ impl SortedWriter {
             self.push(take_record_batch(&batch, &UInt32Array::from(waiting))?, 0..count);
         }
         let keys = self.target.sort_keys(&batch)?.map(Arc::new);
-        let writes = partitions.into_iter().map(|(partition, rows)| {
-            let (engine, target) = (self.engine.clone(), Arc::clone(&self.target));
-            let write = write_file(engine, target, batch.clone(), keys.clone(), partition, rows);
+        let count = partitions.len();
+        let writes = partitions.into_iter().enumerate().map(|(number, (partition, rows))| {
+            let is_full = more_to_come && rows.len() > chosen.len() / 2;
+            let portion = Portion { batch: batch.clone(), keys: keys.clone(), partition, rows, is_full };
+            let holds_last = self.target.inherited.is_some() && !more_to_come && number + 1 == count;
+            let write = portion.write(self.engine.clone(), Arc::clone(&self.target), holds_last);
             async move { SpawnedTask::spawn(write).join_unwind().await? }
         });
         // Twice the cores, since each write also waits for the disk.
-        let writes = stream::iter(writes.collect::<Vec<_>>()).buffered(2 * self.engine.settings().cores);
+        let mut writes = stream::iter(writes.collect::<Vec<_>>()).buffered(2 * self.engine.settings().cores);
         drop(keys);
-        self.files.extend(writes.try_collect::<Vec<_>>().await?);
+        while let Some((files, held)) = writes.try_next().await? {
+            self.files.extend(files);
+            if let Some((last, inherited)) = held.zip(self.target.inherited) {
+                let rest = inherited - self.files.iter().map(|file| ContentToken::of_path(file.file_path())).sum();
+                self.files.push(last.store(&self.engine, &self.target, &rest.file_suffix()).await?);
+            }
+        }
         Ok(())
     }
 
@@ -157,7 +186,7 @@ impl SortedWriter {
         let runs = arrow::compute::partition(&values)?.ranges();
         let starts = UInt32Array::from_iter_values(runs.iter().map(|run| run.start as u32));
         let firsts = arrow::compute::take_arrays(&values, &starts, None)?;
-        let keys = sort::keys(firsts.into_iter().map(|values| (values, Default::default())))?;
+        let keys = sort_keys(firsts.into_iter().map(|values| (values, Default::default())))?;
         let mut groups = IndexMap::<_, Vec<u32>, ahash::RandomState>::default();
         let mut rest = chosen;
         for (run, key) in runs.iter().zip(keys.iter().flatten()) {
@@ -168,24 +197,6 @@ impl SortedWriter {
         let groups = groups.into_values().filter(|rows| !rows.is_empty());
         groups.map(|rows| Ok((self.target.partition_at(&values, rows[0] as usize)?, rows))).collect()
     }
-}
-
-async fn write_file(
-    engine: Engine,
-    target: Arc<WriteTarget>,
-    batch: RecordBatch,
-    keys: Option<Arc<Rows>>,
-    partition: Struct,
-    mut rows: Vec<u32>,
-) -> Result<DataFile> {
-    if let Some(keys) = keys {
-        rows = sort::by_keys(&rows, &keys);
-    }
-    let encoded = encode::parquet(&batch, UInt32Array::from(rows), target.first_sort_column()).await?;
-    let location = target.new_location();
-    let file = describe::data_file(&target, &location, partition, &encoded)?;
-    engine.storage().create(&location, encoded.bytes).await?;
-    Ok(file)
 }
 
 /// Joins batches one column at a time, freeing each as it goes, so that the rows are never in memory twice.

@@ -5,7 +5,7 @@ use arrow::row::{RowConverter, Rows, SortField};
 use crate::Result;
 
 /// Each row's values as bytes that compare as the values do. `None` without columns.
-pub(super) fn keys(columns: impl IntoIterator<Item = (ArrayRef, SortOptions)>) -> Result<Option<Rows>> {
+pub(crate) fn sort_keys(columns: impl IntoIterator<Item = (ArrayRef, SortOptions)>) -> Result<Option<Rows>> {
     let field =
         |(values, options): (ArrayRef, _)| (SortField::new_with_options(values.data_type().clone(), options), values);
     let (fields, columns): (Vec<_>, Vec<_>) = columns.into_iter().map(field).unzip();

@@ -6,9 +6,11 @@ use arrow::row::Rows;
 use iceberg::spec::{
     DataFile, FormatVersion, NullOrder, PartitionSpec, Schema, SortDirection, SortOrder, Struct, StructType, Transform,
 };
-use icebrew_metadata::Table;
+use icebrew_metadata::{ContentToken, Table, literals};
 use serde::{Deserialize, Serialize};
 
+use super::FileSettings;
+use crate::types::{member_at, path_to, transformed};
 use crate::{Result, TableError};
 
 /// Where and how to write a table's files. It is plain data, so another process can do the writing.
@@ -18,6 +20,11 @@ pub struct WriteTarget {
     schema: Schema,
     pub(super) spec: PartitionSpec,
     pub(super) order: SortOrder,
+    pub(super) settings: FileSettings,
+    /// Whether each row deletes the rows that equal it.
+    pub(super) deletes_equal_rows: bool,
+    /// The token of the files whose rows these are, which the new files must add up to.
+    pub(super) inherited: Option<ContentToken>,
 }
 
 /// A written file's manifest entry, as plain data.
@@ -25,25 +32,33 @@ pub struct WriteTarget {
 pub struct FileDescription(String);
 
 impl WriteTarget {
-    /// For the table's data files.
-    pub fn data(table: &Table) -> Self {
+    /// For the table's data files. While `table` or a clone lives, upkeep leaves those files alone.
+    pub fn data(table: &Table) -> Result<Self> {
+        table.begin_write()?;
         let metadata = table.metadata();
-        Self {
-            folder: format!("{}/data", metadata.location()),
+        let folder = metadata.properties().get("write.data.path").cloned();
+        Ok(Self {
+            folder: folder.unwrap_or_else(|| format!("{}/data", metadata.location())).trim_end_matches('/').to_owned(),
             schema: Schema::clone(table.schema()),
             spec: PartitionSpec::clone(metadata.default_partition_spec()),
             order: SortOrder::clone(metadata.default_sort_order()),
-        }
+            settings: FileSettings::of(table)?,
+            deletes_equal_rows: false,
+            inherited: None,
+        })
     }
 
     /// For rows with the same columns that stay outside the table: unpartitioned, unsorted, in `folder`.
     pub fn aside(&self, folder: String) -> Self {
-        Self {
-            folder,
-            schema: self.schema.clone(),
-            spec: PartitionSpec::unpartition_spec(),
-            order: SortOrder::unsorted_order(),
-        }
+        Self { folder, spec: PartitionSpec::unpartition_spec(), order: SortOrder::unsorted_order(), ..self.clone() }
+    }
+
+    pub(crate) fn inheriting(&self, token: ContentToken) -> Self {
+        Self { inherited: Some(token), ..self.clone() }
+    }
+
+    pub(super) fn equality_deletes(self, schema: Schema, spec: &PartitionSpec) -> Self {
+        Self { schema, spec: spec.clone(), order: SortOrder::unsorted_order(), deletes_equal_rows: true, ..self }
     }
 
     pub fn schema(&self) -> &Schema {
@@ -64,8 +79,8 @@ impl WriteTarget {
         Ok(descriptions.iter().map(read).collect::<Result<_, _>>()?)
     }
 
-    pub(super) fn new_location(&self) -> String {
-        format!("{}/{}.parquet", self.folder, uuid::Uuid::now_v7())
+    pub(super) fn new_location(&self, suffix: &str) -> String {
+        format!("{}/{}{suffix}.parquet", self.folder, uuid::Uuid::now_v7())
     }
 
     fn partition_type(&self) -> Result<StructType> {
@@ -79,7 +94,8 @@ impl WriteTarget {
     pub(super) fn partition_at(&self, values: &[ArrayRef], row: usize) -> Result<Struct> {
         let partition = self.partition_type()?;
         let literal = |(values, field): (&ArrayRef, &Arc<iceberg::spec::NestedField>)| {
-            Ok(iceberg::arrow::arrow_primitive_to_literal(&values.slice(row, 1), &field.field_type)?.pop().flatten())
+            let value = field.field_type.as_primitive_type().map(|stored| literals(&values.slice(row, 1), stored));
+            Ok(value.transpose()?.and_then(|mut value| value.pop()?).map(iceberg::spec::Literal::Primitive))
         };
         values.iter().zip(partition.fields()).map(literal).collect()
     }
@@ -95,12 +111,16 @@ impl WriteTarget {
                 SortOptions::new(field.direction == SortDirection::Descending, field.null_order == NullOrder::First);
             columns.push((self.transformed(batch, field.source_id, field.transform)?, options));
         }
-        super::sort::keys(columns)
+        super::sort_keys(columns)
     }
 
     fn transformed(&self, batch: &RecordBatch, column_id: i32, transform: Transform) -> Result<ArrayRef> {
-        let name = self.schema.name_by_field_id(column_id).unwrap_or_default();
-        let values = batch.column_by_name(name).ok_or_else(|| TableError::MissingColumn(name.to_owned()))?;
-        Ok(iceberg::transform::create_transform_function(&transform)?.transform(Arc::clone(values))?)
+        let path = path_to(self.schema.as_struct(), column_id);
+        let path = path.ok_or_else(|| TableError::MissingColumn(format!("with the field id {column_id}")))?;
+        let values = Arc::clone(batch.column(path[0].0));
+        transformed(
+            &path[1..].iter().try_fold(values, |values, (position, _)| member_at(&values, *position))?,
+            transform,
+        )
     }
 }

@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
-use iceberg::spec::TableMetadata;
-use iceberg::{TableRequirement, TableUpdate};
+use iceberg::TableUpdate;
 use icebrew_catalog::{Catalog, CatalogError, CommitOutcome, SqliteCatalog, TableVersion};
 use icebrew_core::Day;
 use icebrew_io::Storage;
@@ -90,18 +89,38 @@ impl Catalog for Mute {
         self.catalog.load(name).await
     }
 
-    async fn create(&self, name: &TableName, metadata: TableMetadata) -> Result<CommitOutcome, CatalogError> {
-        self.catalog.create(name, metadata).await
+    async fn register(&self, name: &TableName, metadata_file: &str) -> Result<bool, CatalogError> {
+        self.catalog.register(name, metadata_file).await
+    }
+
+    async fn rename(&self, from: &TableName, to: &TableName) -> Result<bool, CatalogError> {
+        self.catalog.rename(from, to).await
+    }
+
+    async fn drop_table(&self, name: &TableName) -> Result<bool, CatalogError> {
+        self.catalog.drop_table(name).await
+    }
+
+    async fn namespaces(&self) -> Result<Vec<String>, CatalogError> {
+        self.catalog.namespaces().await
+    }
+
+    async fn create_namespace(&self, namespace: &str) -> Result<(), CatalogError> {
+        self.catalog.create_namespace(namespace).await
+    }
+
+    async fn drop_namespace(&self, namespace: &str) -> Result<(), CatalogError> {
+        self.catalog.drop_namespace(namespace).await
     }
 
     async fn commit(
         &self,
         name: &TableName,
-        requirements: Vec<TableRequirement>,
+        base: &TableVersion,
         updates: Vec<TableUpdate>,
     ) -> Result<CommitOutcome, CatalogError> {
         if self.lands {
-            let _ = self.catalog.commit(name, requirements, updates).await?;
+            let _ = self.catalog.commit(name, base, updates).await?;
         }
         Ok(CommitOutcome::Unconfirmed(CatalogError::Database { catalog: "mute".into(), cause: "no reply".into() }))
     }

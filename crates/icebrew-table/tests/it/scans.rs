@@ -44,7 +44,7 @@ async fn a_scan_opens_only_the_files_that_manifests_allow() {
     let path = |location: &str| location.strip_prefix("file://").unwrap().to_owned();
     let files = table.files_in(&Partitions::days("day", [Day::from_epoch_days(1)])).await.unwrap();
     // The file is no longer where its manifest says, and a stray one is in the folder.
-    std::fs::rename(path(files[0].file_path()), fixture.folder.path().join("t/t/data/stray.parquet")).unwrap();
+    std::fs::rename(path(files[0].entry.path()), fixture.folder.path().join("t/t/data/stray.parquet")).unwrap();
 
     assert_eq!(fixture.text("SELECT sum(value) FROM t.t WHERE day > '1970-01-02'").await, "50");
     assert_eq!(fixture.text("SELECT day FROM t.t WHERE value IN (30, 40)").await, "1970-01-04");
@@ -60,8 +60,11 @@ async fn past_its_memory_the_writer_makes_several_sorted_files_and_keeps_small_p
     assert!(files_of(0).await.len() > 1);
     assert_eq!(files_of(1).await.len(), 1);
     for file in files_of(0).await {
-        let batches =
-            fixture.warehouse.engine().stream_files(table.schema(), &[StoredFile::from(&file)], &["value".into()]);
+        let batches = fixture.warehouse.engine().stream_files(
+            table.schema(),
+            &[StoredFile::of(&table, &file).unwrap()],
+            &["value".into()],
+        );
         let batches: Vec<_> = batches.unwrap().try_collect().await.unwrap();
         assert!(batches.iter().flat_map(|batch| batch.column(0).as_string::<i32>()).is_sorted());
     }
@@ -94,21 +97,20 @@ async fn a_value_that_storing_would_change_is_refused() {
 #[tokio::test]
 async fn a_target_and_its_files_survive_json() {
     let (fixture, rows) = (Fixture::new(), format!("SELECT {DAY}, 'é' AS value, 1.5::DECIMAL(4, 2) AS price"));
-    let target = WriteTarget::data(&fixture.table(&rows).await);
+    let target = WriteTarget::data(&fixture.table(&rows).await).unwrap();
     let sent: WriteTarget = serde_json::from_str(&serde_json::to_string(&target).unwrap()).unwrap();
     let files = fixture.warehouse.engine().write(&sent, fixture.rows(&rows).await).await.unwrap();
     assert_eq!(target.data_files(&sent.describe(files.clone()).unwrap()).unwrap(), files);
 }
 
 #[tokio::test]
-async fn sql_lists_tables_names_the_nearest_and_changes_nothing() {
+async fn sql_lists_tables_and_names_the_nearest() {
     let fixture = Fixture::new();
     fixture.filled(&format!("SELECT {DAY}, 1 AS value")).await;
     assert_eq!(
         fixture.text("SELECT column_name FROM information_schema.columns WHERE table_name = 't'").await,
         "day value"
     );
-    assert_eq!(fixture.text("SHOW TABLES").await.matches("t,t,BASE TABLE").count(), 1);
+    assert_eq!(fixture.text("SHOW TABLES").await, "t,t");
     assert!(fixture.warehouse.sql("SELECT * FROM t.tt").await.unwrap_err().to_string().contains("did you mean `t.t`"));
-    assert!(fixture.warehouse.sql("DROP TABLE t.t").await.is_err());
 }

@@ -1,4 +1,14 @@
-//! The catalog's tables in a SQL session.
+//! SQL over the catalog's tables: Spark's statements around DataFusion's queries.
+
+mod assign;
+mod define;
+mod insert;
+mod letter_case;
+mod merge;
+mod scope;
+mod session;
+mod show;
+mod syntax;
 
 use std::sync::Arc;
 
@@ -9,8 +19,10 @@ use datafusion::execution::context::SQLOptions;
 use datafusion::prelude::{DataFrame, SessionContext};
 use icebrew_catalog::TableName;
 
+pub use self::session::{Effect, Outcome, SqlSession};
+pub use self::syntax::Statement;
 use crate::engine::CATALOG;
-use crate::{Engine, Result, Warehouse};
+use crate::{Engine, Result, TableError, Warehouse};
 
 impl Engine {
     /// Plans a query that sees only `tables`.
@@ -19,7 +31,7 @@ impl Engine {
         for (name, table) in tables {
             register(&session, name, table)?;
         }
-        Ok(session.sql_with_options(sql, SQLOptions::new().with_allow_ddl(false).with_allow_dml(false)).await?)
+        Ok(session.sql_with_options(sql, read_only()).await?)
     }
 
     /// The tables that a query names.
@@ -33,19 +45,18 @@ impl Engine {
 }
 
 impl Warehouse {
-    /// Plans a query over the current snapshot of every table, and over `information_schema`.
+    /// Runs statements in a [`SqlSession`] of their own, and returns the rows of the last.
     pub async fn sql(&self, sql: &str) -> Result<DataFrame> {
-        let mut names = self.engine().tables_in(sql)?;
-        if names.iter().any(|name| name.namespace == "information_schema") {
-            names = self.tables().await?;
-        }
-        let mut tables = Vec::new();
-        for name in names {
-            let table = self.engine().provider(&self.table(&name).await?)?;
-            tables.push((name, table));
-        }
-        self.engine().query(sql, tables).await
+        SqlSession::new(self.clone()).run(sql).await
     }
+}
+
+fn read_only() -> SQLOptions {
+    SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false)
+}
+
+fn wrong<T>(problem: impl Into<String>) -> Result<T> {
+    Err(TableError::Statement(problem.into()))
 }
 
 fn register(session: &SessionContext, name: TableName, table: Arc<dyn TableProvider>) -> Result<()> {
@@ -61,7 +72,7 @@ fn register(session: &SessionContext, name: TableName, table: Arc<dyn TableProvi
 pub(crate) fn message(error: &DataFusionError) -> String {
     match error.find_root() {
         DataFusionError::External(cause) => icebrew_core::describe(cause.as_ref()),
-        DataFusionError::SQL(cause, _) => cause.to_string(),
+        DataFusionError::SQL(cause, _) => cause.to_string().replace("sql parser error", "the SQL is not valid"),
         DataFusionError::ResourcesExhausted(cause) => format!("out of memory; raise `memory_limit`. {cause}"),
         root => root.message().into_owned(),
     }
