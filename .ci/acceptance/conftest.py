@@ -5,11 +5,18 @@ import os
 import subprocess
 from pathlib import Path
 
+import chdb
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
+
+
+def clickhouse(table, columns):
+    return (
+        chdb.query(f"SELECT {columns} FROM icebergLocal('{table.location().removeprefix('file://')}')").data().strip()
+    )
 
 
 class Project:

@@ -4,9 +4,9 @@ import datetime
 import decimal
 import json
 
-import chdb
 import pyarrow as pa
 import pyarrow.parquet as pq
+from conftest import clickhouse
 from pyiceberg.expressions import EqualTo, IsNaN
 
 VISITS = """
@@ -26,12 +26,6 @@ FILES = 'sources.web.path = "raw/{{ ds }}/*"' + VISITS
 
 def visit(day, **body):
     return json.dumps({"at": f"{day}T12:00:00Z", "body": body}) + "\n"
-
-
-def clickhouse(table, columns):
-    return (
-        chdb.query(f"SELECT {columns} FROM icebergLocal('{table.location().removeprefix('file://')}')").data().strip()
-    )
 
 
 def test_every_table_of_the_sample_reads_alike_after_replaced_days(project):

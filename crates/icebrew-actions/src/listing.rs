@@ -121,8 +121,12 @@ impl SourceSpec {
         for file in table.plan(&Selection::All).await.map_err(TableError::from)?.files {
             let position =
                 self.arrival_day.as_ref().map(|column| day_position(table, file.entry.spec_id(), column, zone));
-            let day = position.map(|position| partition_day(&file.entry, position?)).transpose()?;
-            days.entry(day).or_default().push(file);
+            let day = position.map(|position| partition_day(&file.entry, position?)).transpose();
+            match day {
+                // Compaction leaves such a file where it does not know the day.
+                Err(_) if file.entry.records() == 0 => {}
+                day => days.entry(day?).or_default().push(file),
+            }
         }
         let raw = |mut files: Vec<LiveFile>| {
             files.sort_by(|a, b| a.entry.path().cmp(b.entry.path()));

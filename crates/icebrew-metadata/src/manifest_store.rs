@@ -98,6 +98,9 @@ impl Table {
         (content, partitioning): (ManifestContentType, &Partitioning),
         entries: Vec<ManifestEntry>,
     ) -> Result<ManifestFile> {
+        if partitioning.types.contains(&iceberg::spec::PrimitiveType::Uuid) {
+            return Err(self.refused("icebrew reads partitions by a plain UUID, and cannot write them"));
+        }
         let memory = FileIO::new_with_memory();
         let (schema, spec) = (Arc::clone(&partitioning.schema), partitioning.spec.as_ref().clone());
         let builder = ManifestWriterBuilder::new(memory.new_output(location)?, Some(snapshot.id), schema, spec);

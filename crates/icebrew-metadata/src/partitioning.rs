@@ -1,8 +1,13 @@
 use std::sync::Arc;
 
-use iceberg::spec::{Literal, PartitionSpecRef, PrimitiveType, SchemaRef, Transform, Type};
+use chrono::DateTime;
+use iceberg::spec::{
+    Literal, PartitionField, PartitionSpecRef, PrimitiveLiteral, PrimitiveType, SchemaRef, Transform, Type,
+};
 use itertools::Itertools;
+use serde_json::Value;
 
+use crate::ranges::start_in_micros;
 use crate::{Result, Table, Tuple};
 
 /// A partition spec, with what it takes to read and write its values.
@@ -15,19 +20,37 @@ pub struct Partitioning {
 }
 
 impl Partitioning {
+    /// The fields of a partition, each with its value in the JSON form of the Iceberg spec.
+    pub fn json_values<'a>(&'a self, tuple: &'a Tuple) -> impl Iterator<Item = (&'a PartitionField, Value)> {
+        let json = |stored: &PrimitiveType, value: PrimitiveLiteral| match (stored, value) {
+            // The `iceberg` crate panics on a fraction of a second before 1970.
+            (PrimitiveType::Timestamp | PrimitiveType::Timestamptz, PrimitiveLiteral::Long(micros)) => {
+                let zone = if *stored == PrimitiveType::Timestamptz { "+00:00" } else { "" };
+                Some(format!("{:?}{zone}", DateTime::from_timestamp_micros(micros)?.naive_utc()).into())
+            }
+            (_, value) => Literal::Primitive(value).try_into_json(&Type::Primitive(stored.clone())).ok(),
+        };
+        let fields = self.spec.fields().iter().zip(&self.types).zip(tuple);
+        fields.map(move |((field, stored), value)| {
+            (field, value.clone().and_then(|value| json(stored, value)).unwrap_or_default())
+        })
+    }
+
     /// A partition as people write it, such as `day=2026-03-01/country=de`.
     pub fn describe(&self, tuple: &Tuple) -> String {
-        let fields = self.spec.fields().iter().zip(&self.types).zip(tuple);
-        let fields =
-            fields.filter(|((field, _), _)| field.transform != Transform::Void).map(|((field, stored), value)| {
-                let value = value.clone().map(Literal::Primitive);
-                format!(
-                    "{}={}",
-                    field.name,
-                    field.transform.to_human_string(&Type::Primitive(stored.clone()), value.as_ref())
-                )
-            });
-        fields.collect::<Vec<_>>().join("/")
+        let shown = |(field, value): (&PartitionField, Value)| {
+            let pattern = match field.transform {
+                Transform::Year => "%Y",
+                Transform::Month => "%Y-%m",
+                _ => "%Y-%m-%d-%H",
+            };
+            let start = value
+                .as_i64()
+                .and_then(|number| DateTime::from_timestamp_micros(start_in_micros(field.transform, number)?));
+            let text = start.map(|start| start.format(pattern).to_string()).or(value.as_str().map(str::to_owned));
+            format!("{}={}", field.name, text.unwrap_or_else(|| value.to_string()))
+        };
+        self.json_values(tuple).filter(|(field, _)| field.transform != Transform::Void).map(shown).join("/")
     }
 }
 

@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::DataType::{Boolean, Int32, Int64, Utf8};
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::prelude::DataFrame;
-use iceberg::spec::{DataContentType, Literal, PrimitiveType, SnapshotRef, SnapshotRetention, Transform, Type};
+use iceberg::spec::{DataContentType, PrimitiveType, SnapshotRef, SnapshotRetention, Transform, Type};
 use icebrew_core::Zone;
 use icebrew_metadata::{FileEntry, RefKind, Selection, Table};
 use indexmap::IndexMap;
@@ -242,11 +242,7 @@ impl PartitionColumn {
     }
 
     fn value(&self, entry: &FileEntry) -> Value {
-        let fields = entry.partitioning().spec.fields().iter().zip(&entry.partitioning().types).zip(entry.partition());
-        let members = fields.filter_map(|((field, stored), value)| {
-            let value = Literal::Primitive(value.clone()?).try_into_json(&Type::Primitive(stored.clone())).ok()?;
-            Some((self.0.get(&field.field_id)?.name(), value))
-        });
-        members.collect()
+        let values = entry.partitioning().json_values(entry.partition());
+        values.filter_map(|(field, value)| Some((self.0.get(&field.field_id)?.name(), value))).collect()
     }
 }

@@ -79,8 +79,7 @@ impl Warehouse {
     /// Like [`Warehouse::table`], for a table that is to be changed.
     pub async fn table_to_change(&self, name: &TableName) -> Result<Table> {
         let table = self.table(name).await?;
-        table.check_writable()?;
-        self.check_not_copied(&table).await.map(|()| table)
+        self.check_changeable(&table).await.map(|()| table)
     }
 
     /// The table, created if needed, with `layout` applied for its next commit.
@@ -92,7 +91,7 @@ impl Warehouse {
                 Table::load_or_create(&self.catalog, self.engine.storage(), name, &location, layout).await?
             }
         };
-        self.check_not_copied(&table).await?;
+        self.check_holds(&table)?;
         Ok(table.with_layout(layout)?)
     }
 
@@ -122,11 +121,16 @@ impl Warehouse {
         is_within(&storage.identity(table.metadata().location()), &storage.identity(&self.location))
     }
 
-    /// Fails for a table whose warehouse was copied here: writing to it would fill the original's folders.
-    pub async fn check_not_copied(&self, table: &Table) -> Result<()> {
+    /// Fails for a read-only table, and for one whose warehouse was copied here: a write would fill the original's folders.
+    pub(crate) async fn check_changeable(&self, table: &Table) -> Result<()> {
+        table.check_writable()?;
         let folders = table.metadata_file().rsplitn(5, '/').take(4).collect_vec();
         let copy = format!("{}/{}", self.location, folders.iter().rev().join("/"));
-        if self.holds(table) || !self.engine.storage().exists(&copy).await? {
+        if self.holds(table) || !self.engine.storage().exists(&copy).await? { Ok(()) } else { self.check_holds(table) }
+    }
+
+    pub fn check_holds(&self, table: &Table) -> Result<()> {
+        if self.holds(table) {
             return Ok(());
         }
         Err(TableError::Moved {

@@ -1,5 +1,7 @@
 #![cfg(test)]
 
+mod tables;
+
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 

@@ -30,7 +30,7 @@ impl<'a> Draft<'a> {
         let warehouse = &world.project.warehouse;
         // The table must be the very version that the ledger was read from, or the commit could miss a conflict.
         let table = match world.tables.get(&node.name) {
-            Some(table) => warehouse.check_not_copied(table).await.map(|()| table.clone())?,
+            Some(table) => warehouse.check_holds(table).map(|()| table.clone())?,
             None => warehouse.table_for_writing(&node.name, &node.layout).await?,
         };
         if table.metadata().current_snapshot().is_some() && !world.tables.contains_key(&node.name) {

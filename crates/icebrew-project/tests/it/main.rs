@@ -4,6 +4,7 @@ mod changes;
 mod days;
 mod features;
 mod inference;
+mod manual_writes;
 mod project_file;
 mod promises;
 mod undated;

@@ -5,6 +5,7 @@ mod explain;
 mod field_ids;
 mod formats;
 mod general;
+mod name_mapping;
 mod plain;
 mod pruning;
 mod reads;

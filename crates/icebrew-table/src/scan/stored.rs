@@ -3,13 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use iceberg::spec::{
-    DataContentType, DataFile, DataFileFormat, Literal, NestedField, Schema, StructType, Transform, Type,
-};
+use iceberg::spec::{DataContentType, DataFile, DataFileFormat, NestedField, Schema, StructType, Transform, Type};
 use icebrew_metadata::{FileEntry, LiveFile, Table};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::name_mapping;
 use crate::Result;
 use crate::types::path_to;
 
@@ -74,10 +73,15 @@ impl From<&DataFile> for StoredFile {
 impl StoredFile {
     /// Files of `table`, with their deletes.
     pub fn all<'a>(table: &Table, files: impl IntoIterator<Item = &'a LiveFile>) -> Result<Vec<Self>> {
-        files.into_iter().map(|file| Self::of(table, file)).collect()
+        let names = name_mapping::of(table);
+        files.into_iter().map(|file| Self::with_names(table, file, names.as_ref())).collect()
     }
 
     pub fn of(table: &Table, file: &LiveFile) -> Result<Self> {
+        Self::with_names(table, file, name_mapping::of(table).as_ref())
+    }
+
+    fn with_names(table: &Table, file: &LiveFile, names: Option<&String>) -> Result<Self> {
         let mut stored = Self::of_entry(table, &file.entry)?;
         for delete in &file.deletes {
             stored.delete(match (delete.content(), delete.content_range()) {
@@ -92,19 +96,13 @@ impl StoredFile {
                 },
             });
         }
-        if let Some(names) = table.metadata().properties().get("schema.name-mapping.default") {
+        if let Some(names) = names {
             stored.reading.get_or_insert_default().names = Some(names.clone());
         }
         if let Some(reading) = &mut stored.reading {
-            let partitioning = file.entry.partitioning();
-            for ((field, stored), value) in
-                partitioning.spec.fields().iter().zip(&partitioning.types).zip(file.entry.partition())
-            {
-                if let (Transform::Identity, Some(value)) = (field.transform, value) {
-                    let value = Literal::Primitive(value.clone()).try_into_json(&Type::Primitive(stored.clone()))?;
-                    reading.constants.push((field.source_id, value));
-                }
-            }
+            let values = file.entry.partitioning().json_values(file.entry.partition());
+            let plain = values.filter(|(field, value)| field.transform == Transform::Identity && !value.is_null());
+            reading.constants.extend(plain.map(|(field, value)| (field.source_id, value)));
         }
         Ok(stored)
     }

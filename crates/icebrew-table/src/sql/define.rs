@@ -37,7 +37,7 @@ impl SqlSession {
                 match self.warehouse.table(&scope.name(&table)?).await {
                     Err(TableError::NoSuchTable { name, .. }) if is_lenient => Ok(Effect::on(name, "does not exist")),
                     Ok(table) if purges => {
-                        self.warehouse.check_not_copied(&table).await?;
+                        self.warehouse.check_changeable(&table).await?;
                         Ok(table.purge().await.map(|_| Effect::on(table.name(), "dropped, with its files"))?)
                     }
                     found => {
@@ -130,7 +130,7 @@ impl SqlSession {
         let table = match (replaced, &new.location) {
             (Some(_), Some(_)) => return wrong("a table that is replaced keeps its location"),
             (Some(table), None) => {
-                warehouse.check_not_copied(&table).await?;
+                warehouse.check_changeable(&table).await?;
                 table.with_layout(&layout)?.with_properties(new.properties.clone())?
             }
             (None, location) => {

@@ -89,7 +89,7 @@ impl<'a> Scope<'a> {
         let Relation::Rows(table) = self.relation(path).await? else {
             return wrong("files and metadata tables can only be read");
         };
-        self.session.warehouse.check_not_copied(&table).await?;
+        self.session.warehouse.check_changeable(&table).await?;
         let edit = Edit::new(self.session.engine(), &table)?;
         self.target = Some((table, Arc::clone(&edit.log)));
         Ok(edit)
@@ -309,12 +309,15 @@ impl VisitorMut for Scope<'_> {
     }
 
     fn post_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<()> {
-        let mut seen = HashSet::new();
+        let (mut seen, is_alone) = (HashSet::new(), select.projection.len() == 1);
         for (position, item) in select.projection.iter_mut().enumerate() {
             match item {
                 SelectItem::ExprWithAlias { alias, .. } => self.spellings.note_alias(self.notes.spelling(alias)),
-                // DataFusion refuses `SELECT NULL, NULL`.
-                SelectItem::UnnamedExpr(expr) if !seen.insert(expr.to_string().to_lowercase()) => {
+                // DataFusion refuses two columns of one name, as in `SELECT NULL, NULL`.
+                SelectItem::UnnamedExpr(expr)
+                    if !seen.insert(expr.to_string().to_lowercase())
+                        || !is_alone && matches!(expr, ast::Expr::Subquery(_)) =>
+                {
                     *item = SelectItem::ExprWithAlias {
                         expr: expr.clone(),
                         alias: Ident::new(format!("column{}", position + 1)),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg::spec::{DataFile, NullOrder, SortDirection, Transform};
+use iceberg::spec::{DataFile, Literal, NullOrder, SortDirection, Transform};
 use icebrew_metadata::{Alteration, Backoff, Change, ContentToken, LiveFile, MetadataError, Plan, Selection, Table};
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -177,7 +177,15 @@ impl Engine {
         if !order.is_empty() && size * USUAL_COMPRESSION > SortedWriter::capacity(self) as u64 / 2 {
             rows = rows.sort(order)?;
         }
-        self.write(target, rows).await
+        let (files, spec, first) =
+            (self.write(target, rows).await?, table.metadata().default_partition_spec(), &group.0[0].entry);
+        if !files.is_empty() {
+            return Ok(files);
+        }
+        let value = |at: usize| {
+            (first.spec_id() == spec.spec_id()).then(|| first.partition()[at].clone().map(Literal::Primitive)).flatten()
+        };
+        Ok(vec![self.write_empty(target, (0..spec.fields().len()).map(value).collect()).await?])
     }
 }
 

@@ -66,7 +66,7 @@ pub(super) async fn parquet(
     let (mut file, groups) =
         ArrowWriter::try_new_with_options(Vec::new(), batch.schema(), options)?.into_serialized_writer()?;
 
-    let rows_per_group = order.len().div_ceil(order.len().div_ceil(ROWS_PER_GROUP));
+    let rows_per_group = order.len().div_ceil(order.len().div_ceil(ROWS_PER_GROUP).max(1)).max(1);
     for (number, rows) in slices(&order, rows_per_group).enumerate() {
         let mut writers = groups.create_column_writers(number)?.into_iter();
         let mut tasks = Vec::new();

@@ -27,8 +27,8 @@ pub(super) struct Portion {
 }
 
 pub(super) struct NewFile {
-    partition: Struct,
-    encoded: Encoded,
+    pub(super) partition: Struct,
+    pub(super) encoded: Encoded,
 }
 
 impl Portion {

@@ -24,8 +24,8 @@ use indexmap::IndexMap;
 
 pub(crate) use self::deletes::position_delete_fields;
 pub(crate) use self::describe::chunk_bounds;
-use self::file::Portion;
 pub(crate) use self::file::is_full;
+use self::file::{NewFile, Portion};
 pub use self::settings::Codec;
 pub(crate) use self::settings::{CODEC, FileSettings, RowMode, check_properties};
 pub(crate) use self::sort::sort_keys;
@@ -41,6 +41,14 @@ impl Engine {
         let mut writer = SortedWriter::new(self, target)?;
         writer.write_all(rows).await?;
         writer.finish().await
+    }
+
+    /// A file without rows, which stands in for files whose rows are all deleted and keeps their token.
+    pub(crate) async fn write_empty(&self, target: &WriteTarget, partition: Struct) -> Result<DataFile> {
+        let batch = RecordBatch::new_empty(Arc::new(iceberg::arrow::schema_to_arrow_schema(target.schema())?));
+        let encoded =
+            encode::parquet(&batch, UInt32Array::from_value(0, 0), None, target.settings.compression()?).await?;
+        NewFile { partition, encoded }.store(self, target, &target.inherited.unwrap_or_default().file_suffix()).await
     }
 
     /// Deletes staged files that will never be committed.

@@ -1,12 +1,19 @@
 #![cfg(test)]
 
 mod commits;
+mod definitions;
 mod files;
+mod history;
+mod model;
+mod row_changes;
 mod scans;
+mod upkeep;
 
 use arrow::util::display::array_value_to_string;
 use datafusion::prelude::DataFrame;
-use icebrew_table::{Layout, PartitionField, Settings, SortField, Table, Warehouse, iceberg_schema};
+use icebrew_table::{
+    Layout, PartitionField, Settings, SortField, SqlSession, Table, TableError, Warehouse, iceberg_schema,
+};
 use tempfile::TempDir;
 
 struct Fixture {
@@ -40,6 +47,38 @@ impl Fixture {
 
     async fn filled(&self, query: &str) -> Table {
         self.warehouse.append(&self.table(query).await, self.rows(query).await).await.unwrap()
+    }
+
+    /// Runs a script in one session. After `=>` come a query's rows, or `!` and a part of the error.
+    async fn script(&self, script: &str) {
+        let mut session = SqlSession::new(self.warehouse.clone()).with_folder(self.folder.path().to_owned());
+        let mut failures = Vec::new();
+        for step in script.split(";\n").map(str::trim).filter(|step| !step.is_empty()) {
+            let (sql, expected) =
+                step.split_once("=>").map_or((step, None), |(sql, expected)| (sql, Some(expected.trim())));
+            let ran = async { Ok::<_, TableError>(session.run(sql).await?.cache().await?) };
+            let (is_right, got) = match ran.await {
+                Ok(rows) => {
+                    let got = text(rows).await;
+                    (expected.is_none_or(|expected| expected == got), got)
+                }
+                Err(error) => {
+                    let got = icebrew_core::describe(&error);
+                    (
+                        expected
+                            .and_then(|expected| expected.strip_prefix("! "))
+                            .is_some_and(|part| got.contains(part)),
+                        got,
+                    )
+                }
+            };
+            failures.extend((!is_right).then(|| format!("{step}\n    got: {got}")));
+        }
+        assert!(failures.is_empty(), "{}", failures.join("\n"));
+    }
+
+    async fn load(&self, name: &str) -> Table {
+        self.warehouse.table(&name.parse().unwrap()).await.unwrap()
     }
 
     /// Cells joined by commas, and rows by spaces.
