@@ -13,6 +13,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import duckdb
+from features import FeatureRace
 from inputs import Inputs
 from tables import TableRace
 
@@ -169,19 +170,23 @@ class Race:
 
 
 RACES = ["shop", "spark", "small", "shuffled", "gzip", "ga4", "features", "memory", "history"]
-TABLE_RACES = ["planning", "scans", "changes", "commits"]
+CONTESTS = dict.fromkeys(["planning", "scans", "changes", "commits"], TableRace) | dict.fromkeys(
+    ["join", "push"], FeatureRace
+)
+ALL = [*RACES, *CONTESTS]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("races", nargs="*", help=f"some of {', '.join(RACES + TABLE_RACES)}; by default all")
+    parser.add_argument("races", nargs="*", help=f"some of {', '.join(ALL)}; by default all")
     parser.add_argument("--icebrew", type=Path, required=True)
     parser.add_argument("--data", type=Path, required=True, help="where inputs are kept: about 13 GB")
     parser.add_argument("--ga4", type=Path, help="a GA4 export as JSON Lines, plain or .gz")
+    parser.add_argument("--feast", type=Path, help="a Python that has feast[redis,duckdb]")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    if unknown := set(arguments.races) - set(RACES + TABLE_RACES):
+    if unknown := set(arguments.races) - set(ALL):
         parser.error(f"unknown races: {', '.join(unknown)}")
-    race = Race(arguments)
-    for name in arguments.races or RACES + TABLE_RACES:
-        getattr(race if name in RACES else TableRace(race.inputs, race.rounds), name)()
+    race, FeatureRace.feast = Race(arguments), arguments.feast
+    for name in arguments.races or ALL:
+        getattr(race if name in RACES else CONTESTS[name](race.inputs, race.rounds), name)()
         sys.stdout.flush()

@@ -5,15 +5,14 @@ import struct
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from inputs import Inputs
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.typedef import Record
+from timing import Contest, seconds
 
 SCANS = {
     "sum of a column": "SELECT sum(price) FROM {}",
@@ -29,31 +28,14 @@ EVENTS = """SELECT value AS id, to_timestamp(1767225600 + value * 864000 / {rows
     FROM range({rows})"""
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def catalog(project: Path) -> SqlCatalog:
     return SqlCatalog("icebrew", uri=f"sqlite:///{project}/warehouse/catalog.db")
 
 
-class TableRace:
-    def __init__(self, inputs: Inputs, rounds: int) -> None:
-        self.inputs, self.rounds = inputs, rounds
-
-    def call(self, project: Path, *arguments: str) -> None:
-        subprocess.run([self.inputs.icebrew, "-C", project, *arguments], check=True, capture_output=True)
-
+class TableRace(Contest):
     def create(self, project: Path, sql: str) -> None:
         (project / "icebrew.conf").write_text("name = race\n")
         self.call(project, "sql", sql)
-
-    def report(self, label: str, theirs: Callable[[], object], ours: Callable[[], object], rounds: int = 0) -> None:
-        turns = [(seconds(theirs), seconds(ours)) for _ in range(rounds or self.rounds)]
-        peer, own = (median(times) for times in zip(*turns, strict=True))
-        print(f"| {label} | {peer:.3f} s | {own:.3f} s | {peer / own:.2f}x |")
 
     def listed_files(self, project: Path, days: int) -> None:
         """Manifests for 500 files a day, with bounds for 12 columns. The files themselves are not there."""

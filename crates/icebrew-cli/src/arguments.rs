@@ -5,6 +5,7 @@ use icebrew::Day;
 use icebrew::project::{Days, Sample};
 use icebrew::table::TableName;
 
+use crate::features::FeatureCommand;
 use crate::tables::TableCommand;
 
 /// Raw clickstream to clean event tables and feature sets on Apache Iceberg, checked before each commit.
@@ -83,6 +84,9 @@ pub(crate) enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Store, read, join and serve feature sets
+    #[command(subcommand)]
+    Features(FeatureCommand),
     /// Run checks on what is published
     Check {
         /// [default: all]
@@ -107,12 +111,24 @@ pub(crate) enum Command {
 pub(crate) struct SqlCall {
     /// Statements, separated by `;` [default: a prompt, or what is piped in]
     pub(crate) query: Option<String>,
+    #[command(flatten)]
+    pub(crate) rows: RowOutput,
+}
+
+#[derive(Args)]
+pub(crate) struct RowOutput {
     /// [default: table, or by the extension of --output]
     #[arg(long)]
-    pub(crate) format: Option<Format>,
+    format: Option<Format>,
     /// Write to a .csv, .jsonl, .json or .parquet file
     #[arg(short, long, value_name = "FILE")]
     pub(crate) output: Option<PathBuf>,
+}
+
+impl RowOutput {
+    pub(crate) fn format(&self, json: bool) -> Option<Format> {
+        self.format.or((json && self.output.is_none()).then_some(Format::Json))
+    }
 }
 
 #[derive(Args)]
@@ -139,4 +155,9 @@ pub(crate) enum Format {
     /// One array of objects
     Json,
     Parquet,
+}
+
+pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("it needs a `=` between its two parts")
 }

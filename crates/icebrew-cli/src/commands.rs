@@ -1,6 +1,5 @@
 //! Each command: one call into the library, then its output.
 
-use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,16 +10,14 @@ use icebrew::{Project, RunOptions};
 use serde_json::json;
 
 use crate::arguments::{Arguments, Command};
-use crate::output::{self, print_json};
+use crate::output;
 use crate::progress::Bars;
 
 /// Returns false for a run or check that failed.
 pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<bool> {
     let Arguments { folder, json, command } = arguments;
     let open = Project::open_with(&folder, registry);
-    let show = |document: serde_json::Value, text: String| {
-        if json { print_json(&document) } else { Ok(write!(stdout(), "{text}")?) }
-    };
+    let show = |document: serde_json::Value, text: String| output::show(json, &document, &text);
     match command {
         Command::Init { dir, events, from, days, seed, clean } => {
             let dir = if folder.as_os_str() == "." { dir } else { folder.join(dir) };
@@ -57,6 +54,7 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
             let shown = show(json!({ "dry_run": dry_run, "tables": tables }), output::upkeep_text(&tables, dry_run));
             return if tables.iter().any(|table| table.error.is_some()) { Ok(false) } else { shown.map(|()| true) };
         }
+        Command::Features(command) => return command.execute(&open.await?, &folder, json).await,
         Command::Check { suites, days } => {
             let results = open.await?.check(&suites, days.into()).await?;
             let shown = show(json!({ "results": results }), output::check_table(&results));

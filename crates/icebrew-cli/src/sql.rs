@@ -11,7 +11,7 @@ use rustyline::error::ReadlineError;
 use serde_json::json;
 
 use crate::Usage;
-use crate::arguments::{Format, SqlCall};
+use crate::arguments::SqlCall;
 use crate::output::{print_error, print_json, printable, write_rows};
 
 struct Console {
@@ -46,7 +46,7 @@ pub(crate) async fn execute(
 
 impl Console {
     async fn run(&mut self, sql: &str) -> Result<()> {
-        let (statements, output) = (Statement::parse_all(sql)?, self.call.output.as_deref());
+        let (statements, output) = (Statement::parse_all(sql)?, self.call.rows.output.as_deref());
         let queries = statements.iter().filter(|statement| statement.is_query()).count();
         if statements.is_empty() {
             return Err(Usage("there is no statement to run".to_owned()).into());
@@ -58,8 +58,7 @@ impl Console {
         if let Some(error) = no_project().filter(|_| queries < statements.len()) {
             return Err(error);
         }
-        let (format, mut effects) =
-            (self.call.format.or((self.json && output.is_none()).then_some(Format::Json)), Vec::new());
+        let (format, mut effects) = (self.call.rows.format(self.json), Vec::new());
         for statement in &statements {
             match self.session.execute(statement).await {
                 Ok(Outcome::Rows(rows)) => write_rows(*rows, format, output).await?,
@@ -79,7 +78,7 @@ impl Console {
     }
 
     async fn prompt(&mut self) -> Result<()> {
-        if self.call.output.is_some() {
+        if self.call.rows.output.is_some() {
             return Err(Usage("-o needs a query".to_owned()).into());
         }
         let (mut editor, history) = (rustyline::DefaultEditor::new()?, history_file());

@@ -10,6 +10,7 @@ use icebrew::{Project, Span};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::arguments::pair;
 use crate::commands::found_from;
 use crate::output::{printable, rows_as_json_and_text, tables as text};
 
@@ -20,8 +21,8 @@ pub(crate) enum TableCommand {
         name: TableName,
         metadata_file: PathBuf,
         /// Read files recorded under OLD from NEW. The table is then read-only
-        #[arg(long, value_name = "OLD=NEW", value_parser = prefixes)]
-        relocate: Vec<(String, PathBuf)>,
+        #[arg(long, value_name = "OLD=NEW", value_parser = pair)]
+        relocate: Vec<(String, String)>,
     },
     /// Show what each layer of metadata prunes for a condition
     Explain {
@@ -132,11 +133,6 @@ impl Point {
     }
 }
 
-fn prefixes(text: &str) -> Result<(String, PathBuf), &'static str> {
-    let pair = text.split_once('=').filter(|(old, new)| !old.is_empty() && !new.is_empty());
-    pair.map(|(old, new)| (old.to_owned(), new.into())).ok_or("write it as OLD=NEW")
-}
-
 /// A result as JSON and as text.
 type Shown = (Value, String);
 
@@ -150,7 +146,7 @@ impl TableCommand {
                     let is_url = path.to_string_lossy().contains(":/");
                     icebrew::io::resolve(&here, &if is_url { path } else { found_from(folder, path) }.to_string_lossy())
                 };
-                let prefixes = relocate.into_iter().map(|(old, new)| (old, locate(new))).collect();
+                let prefixes = relocate.into_iter().map(|(old, new)| (old, locate(new.into()))).collect();
                 now_at(&warehouse.register(&name, &locate(metadata_file), prefixes).await?, "is registered")
             }
             Self::Explain { name, condition } => {

@@ -1,65 +1,80 @@
-//! One day of a feature set, from its inputs to staged files.
+//! Days of a computed feature set, from its inputs to staged files.
 
-use arrow::array::RecordBatch;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
+use std::sync::Arc;
+
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::functions_aggregate::expr_fn::count;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::logical_expr::lit;
 use datafusion::prelude::DataFrame;
 use datafusion::scalar::ScalarValue;
+use futures::StreamExt;
 use iceberg::spec::DataFile;
 use icebrew_core::Day;
-use icebrew_table::{
-    Engine, Layout, PartitionField, SortField, StoredFile, TableName, WriteTarget, check_repeatable, column,
-    day_literal, iceberg_schema,
-};
+use icebrew_table::{Engine, Layout, StoredFile, Table, TableName, WriteTarget, check_repeatable, column, day_literal};
 use itertools::Itertools;
 
-use crate::{DAY, FeatureError, FeatureSetSpec, Input, Inputs, Result, TIMESTAMP, aggregate, field, invalid};
+use crate::keys::check_keys;
+use crate::windows::Windows;
+use crate::{DAY, FeatureError, FeatureSetSpec, Input, Inputs, Result, TIMESTAMP, field, in_parallel, invalid};
 
-const BAD_KEYS_SHOWN: usize = 5;
+/// A day's files, or why it has none. One cause may fail several days.
+pub type StagedDay = (Day, Result<Vec<DataFile>, Arc<FeatureError>>);
 
 impl FeatureSetSpec {
     /// The layout of the set's table. It fails on anything in the definition that cannot run, and reads no rows.
     pub async fn layout(&self, engine: &Engine, inputs: &Inputs) -> Result<Layout> {
-        let rows = self.rows(engine, inputs, engine.zone().today()).await?;
-        let mut repeatable = Ok(());
+        let day = engine.zone().today();
+        let rows = match self.aggregates(engine, inputs)? {
+            Some(windows) => engine.session().read_batch(windows.no_rows()?)?,
+            None => self.query(engine, inputs, day).await?,
+        };
+        let (rows, mut repeatable) = (self.complete(engine, rows, day)?, Ok(()));
         rows.logical_plan().apply_with_subqueries(|plan| {
             repeatable = plan.expressions().iter().try_for_each(check_repeatable);
             Ok(if repeatable.is_ok() { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop })
         })?;
         repeatable?;
-        Ok(Layout {
-            schema: iceberg_schema(rows.into_optimized_plan()?.schema().as_arrow())?,
-            partitioning: vec![PartitionField::identity(DAY)],
-            sort: self.key.iter().map(|name| SortField::ascending(name)).collect(),
-        })
+        self.table_layout(rows.into_optimized_plan()?.schema().as_arrow())
     }
 
     /// The whole set as of the end of `day`: the key, `timestamp`, `day`, then the features.
     pub async fn rows(&self, engine: &Engine, inputs: &Inputs, day: Day) -> Result<DataFrame> {
-        self.check()?;
-        let input = |name: &TableName| inputs.get(name).ok_or_else(|| FeatureError::NotAnInput(name.clone()));
-        let rows = match (&self.sql, &self.windows()[0]) {
-            (Some(sql), _) => self.query(engine, sql, &input, day).await?,
-            (None, (from, longest)) => aggregate::rows(self, engine, input(from)?, *longest, day)?,
+        let rows = match self.aggregates(engine, inputs)? {
+            Some(windows) => engine.session().read_batches(windows.rows_of(day).await?)?,
+            None => self.query(engine, inputs, day).await?,
         };
-        let schema = rows.schema().as_arrow();
-        let names = || schema.fields().iter().map(|field| field.name().as_str());
-        if let Some(name) = names().chain([DAY, TIMESTAMP]).duplicates_by(|name| name.to_lowercase()).next() {
-            return invalid(format!("two columns are named `{name}`; icebrew adds `{DAY}` and `{TIMESTAMP}` itself"));
-        }
-        let mut columns =
-            self.key.iter().map(|name| field(schema, name).map(|_| column(name))).collect::<Result<Vec<_>>>()?;
-        let known_from =
-            ScalarValue::TimestampMicrosecond(Some(engine.zone().start_of(day + 1)), Some("+00:00".into()));
-        columns.extend([lit(known_from).alias(TIMESTAMP), day_literal(day).alias(DAY)]);
-        columns.extend(names().filter(|name| !self.key.iter().any(|key| key == name)).map(column));
-        Ok(rows.select(columns)?)
+        self.complete(engine, rows, day)
     }
 
-    /// Writes the rows of `day` as files for `target`. If a key is null or repeated, it deletes them and fails.
+    /// Writes the rows of `days` as files of `table`, and calls `on_day` as it gets on. Nothing is committed.
     pub async fn stage(
+        &self,
+        engine: &Engine,
+        inputs: &Inputs,
+        days: &[Day],
+        table: &Table,
+        on_day: &(dyn Fn() + Sync),
+    ) -> Result<Vec<StagedDay>> {
+        let target = WriteTarget::data(table)?;
+        if let Some(windows) = self.aggregates(engine, inputs)? {
+            let (set, engine, target) = (self.clone(), engine.clone(), target.presorted());
+            let write = move |day, rows| {
+                let (rows, engine, target) = (set.complete_batch(&engine, rows, day), engine.clone(), target.clone());
+                async move { Ok(engine.write(&target, rows?).await?) }
+            };
+            return windows.stage(days, table, write, on_day).await;
+        }
+        // A query uses every core while it runs, and none while it is planned or its files are synced.
+        let job = |&day: &Day| {
+            let (set, engine, inputs, target) = (self.clone(), engine.clone(), inputs.clone(), target.clone());
+            async move { set.stage_query(&engine, &inputs, day, &target).await }
+        };
+        let staged: Vec<_> =
+            in_parallel(days.iter().map(job).collect(), engine.lanes()).inspect(|_| on_day()).collect().await;
+        Ok(days.iter().copied().zip(staged.into_iter().map(|files| files.map_err(Arc::new))).collect())
+    }
+
+    /// If a key is null or repeated, it deletes the files and fails.
+    async fn stage_query(
         &self,
         engine: &Engine,
         inputs: &Inputs,
@@ -67,31 +82,58 @@ impl FeatureSetSpec {
         target: &WriteTarget,
     ) -> Result<Vec<DataFile>> {
         let files = engine.write(target, self.rows(engine, inputs, day).await?).await?;
-        // Grouping by the key cannot repeat it.
-        if self.sql.is_some()
-            && let Err(error) =
-                self.check_keys(engine.read_files(target.schema(), files.iter().map(StoredFile::from).collect())?).await
-        {
-            engine.discard(files.iter().map(DataFile::file_path)).await?;
-            return Err(error);
+        let checked =
+            check_keys(engine.read_files(target.schema(), files.iter().map(StoredFile::from).collect())?, &self.key)
+                .await;
+        if checked.is_err() {
+            engine.discard(files.iter().map(DataFile::file_path).collect_vec()).await?;
         }
-        Ok(files)
+        checked.map(|()| files)
     }
 
-    async fn query<'a>(
-        &self,
-        engine: &Engine,
-        sql: &str,
-        input: &(impl Fn(&TableName) -> Result<&'a Input> + Sync),
-        day: Day,
-    ) -> Result<DataFrame> {
+    fn aggregates(&self, engine: &Engine, inputs: &Inputs) -> Result<Option<Arc<Windows>>> {
+        self.check()?;
+        self.from.as_ref().map(|from| Windows::compile(self, engine, input(inputs, from)?).map(Arc::new)).transpose()
+    }
+
+    fn complete_batch(&self, engine: &Engine, rows: arrow::array::RecordBatch, day: Day) -> Result<DataFrame> {
+        self.complete(engine, engine.session().read_batch(rows)?, day)
+    }
+
+    /// Adds the derived columns, `timestamp` and `day`.
+    fn complete(&self, engine: &Engine, rows: DataFrame, day: Day) -> Result<DataFrame> {
+        let schema = rows.schema().as_arrow().clone();
+        let names =
+            || schema.fields().iter().map(|field| field.name().as_str()).chain(self.derived.keys().map(String::as_str));
+        if let Some(name) = names().chain([DAY, TIMESTAMP]).duplicates_by(|name| name.to_lowercase()).next() {
+            return invalid(format!("two columns are named `{name}`; icebrew adds `{DAY}` and `{TIMESTAMP}` itself"));
+        }
+        let key = self.key.iter().map(|name| field(&schema, name).map(|field| column(field.name()).alias(name)));
+        let mut columns: Vec<_> = key.try_collect()?;
+        let known_from =
+            ScalarValue::TimestampMicrosecond(Some(engine.zone().start_of(day + 1)), Some("+00:00".into()));
+        columns.extend([lit(known_from).alias(TIMESTAMP), day_literal(day).alias(DAY)]);
+        let features = names()
+            .take(schema.fields().len())
+            .filter(|name| !self.key.iter().any(|key| key.eq_ignore_ascii_case(name)));
+        let mut rows = rows.select(columns.into_iter().chain(features.map(column)).collect_vec())?;
+        for (name, sql) in &self.derived {
+            let value = engine.parse_expression(sql, rows.schema().as_arrow());
+            rows =
+                rows.with_column(name, value.or_else(|error| invalid(format!("derived column `{name}`: {error}")))?)?;
+        }
+        Ok(rows)
+    }
+
+    async fn query(&self, engine: &Engine, inputs: &Inputs, day: Day) -> Result<DataFrame> {
+        let Some(sql) = &self.sql else { return invalid("it has no `sql` or `aggregate` to compute its rows from") };
         let sql = icebrew_core::fill_day(sql, &day.to_string());
         if let Some(stranger) = engine.tables_in(&sql)?.into_iter().find(|name| !self.inputs.contains_key(name)) {
             return Err(FeatureError::NotAnInput(stranger));
         }
         let mut views = Vec::new();
         for (name, &window) in &self.inputs {
-            let input = input(name)?;
+            let input = input(inputs, name)?;
             views.push((
                 name.clone(),
                 input.rows.clone().filter(input.visible(window, day, engine.zone())?)?.into_view(),
@@ -99,32 +141,8 @@ impl FeatureSetSpec {
         }
         Ok(engine.query(&sql, views).await?)
     }
-
-    async fn check_keys(&self, rows: DataFrame) -> Result<()> {
-        const ROWS: &str = "rows with this key";
-        let key: Vec<_> = self.key.iter().map(|name| column(name)).collect();
-        let is_bad = key.iter().cloned().map(Expr::is_null).fold(column(ROWS).gt(lit(1)), Expr::or);
-        let bad =
-            rows.aggregate(key, vec![count(lit(1)).alias(ROWS)])?.filter(is_bad)?.limit(0, Some(BAD_KEYS_SHOWN))?;
-        let examples: Vec<String> = bad.collect().await?.iter().map(key_examples).flatten_ok().try_collect()?;
-        if examples.is_empty() { Ok(()) } else { Err(FeatureError::BadKeys(examples.join("; "))) }
-    }
 }
 
-/// The last column is the number of rows.
-fn key_examples(batch: &RecordBatch) -> Result<Vec<String>> {
-    let options = FormatOptions::new().with_null("null");
-    let columns: Vec<_> =
-        batch.columns().iter().map(|values| ArrayFormatter::try_new(values, &options)).try_collect()?;
-    let (key, rows) = columns.split_at(columns.len() - 1);
-    let example = |row| {
-        let mut parts = batch
-            .schema_ref()
-            .fields()
-            .iter()
-            .zip(key)
-            .map(|(field, values)| format!("{} = {}", field.name(), values.value(row)));
-        format!("{} (rows: {})", parts.join(", "), rows[0].value(row))
-    };
-    Ok((0..batch.num_rows()).map(example).collect())
+fn input<'a>(inputs: &'a Inputs, name: &TableName) -> Result<&'a Input> {
+    inputs.get(name).ok_or_else(|| FeatureError::NotAnInput(name.clone()))
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::prelude::DataFrame;
 use icebrew_core::{ARRIVAL_DAY, Day, Span, Zone};
-use icebrew_table::{TableName, column, day_literal, within_days};
+use icebrew_table::{Engine, Table, TableName, column, day_literal, within_days};
 
 use crate::{DAY, Result, invalid};
 
@@ -16,8 +16,9 @@ pub type Inputs = BTreeMap<TableName, Input>;
 /// A whole input table.
 #[derive(Clone, Debug)]
 pub struct Input {
-    pub rows: DataFrame,
-    pub timeline: Timeline,
+    pub(crate) rows: DataFrame,
+    pub(crate) timeline: Timeline,
+    pub(crate) table: Option<Table>,
 }
 
 /// How a table's rows lie in time.
@@ -48,6 +49,15 @@ impl Window {
 }
 
 impl Input {
+    pub fn new(rows: DataFrame, timeline: Timeline) -> Self {
+        Self { rows, timeline, table: None }
+    }
+
+    /// A table tells which of its days have changed, so that the aggregates of the others can be reused.
+    pub fn of_table(engine: &Engine, table: Table, timeline: Timeline) -> Result<Self> {
+        Ok(Self { rows: engine.read(&table)?, timeline, table: Some(table) })
+    }
+
     /// True for the rows of `window` that were known by the end of `day`.
     pub(crate) fn visible(&self, window: Window, day: Day, zone: Zone) -> Result<Expr> {
         let first = window.first_day(day);

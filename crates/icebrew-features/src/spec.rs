@@ -1,12 +1,12 @@
 use icebrew_core::Span;
-use icebrew_table::TableName;
+use icebrew_table::{Codec, TableName};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::{Result, Window, invalid};
 
-/// A computed feature set: `sql` over `inputs`, or `aggregate` over the table `from`.
+/// A feature set: `sql` over `inputs`, `aggregate` over the table `from`, or with neither, one that is written to.
 ///
 /// It serialises to what decides its rows, which is what a version means.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,14 +22,30 @@ pub struct FeatureSetSpec {
     pub from: Option<TableName>,
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub aggregate: IndexMap<String, AggregateSpec>,
-    /// How long a value stays good.
+    /// More columns, as SQL over the others.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub derived: IndexMap<String, String>,
+    /// How long after its timestamp a value stays good.
     #[serde(skip_serializing)]
     pub ttl: Option<Span>,
+    /// How long after its timestamp production has a value.
+    #[serde(skip_serializing)]
+    pub delay: Option<Span>,
+    /// Whether a run pushes it.
+    #[serde(skip_serializing)]
+    pub online: bool,
+    #[serde(skip_serializing)]
+    pub compression: Option<Codec>,
     /// No longer built. Its table stays.
     #[serde(skip_serializing)]
     pub retired: bool,
     #[serde(skip_serializing)]
     pub description: Option<String>,
+    #[serde(skip_serializing)]
+    pub owner: Option<String>,
+    /// By column.
+    #[serde(skip_serializing)]
+    pub docs: IndexMap<String, String>,
 }
 
 /// Gives one column per window, named `NAME_WINDOW`.
@@ -43,6 +59,50 @@ pub struct AggregateSpec {
     #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
     pub windows: Vec<Window>,
+    /// Makes each value a map, with an entry per value of this column.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// The length of `last_k` and `top_k`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub k: Option<usize>,
+    /// From 0 to 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quantile: Option<f64>,
+}
+
+impl AggregateSpec {
+    pub fn new(op: Op, column: Option<&str>, windows: impl Into<Vec<Window>>) -> Self {
+        Self {
+            op,
+            column: column.map(str::to_owned),
+            filter: None,
+            windows: windows.into(),
+            by: None,
+            k: None,
+            quantile: None,
+        }
+    }
+
+    fn problem(&self) -> Option<String> {
+        const LARGEST_K: usize = 10_000;
+        if self.windows.is_empty() || !self.windows.iter().all_unique() {
+            Some("needs one or more different `windows`".to_owned())
+        } else if self.column.is_none() && !matches!(self.op, Op::Count | Op::TimeSinceLast) {
+            Some("needs a `column`".to_owned())
+        } else if matches!(self.op, Op::LastK | Op::TopK) != self.k.is_some()
+            || self.k.is_some_and(|k| !(1..=LARGEST_K).contains(&k))
+        {
+            Some(format!(
+                "is wrong in `k`: `last_k` and `top_k` need one from 1 to {LARGEST_K}, and other ops take none"
+            ))
+        } else if (self.op == Op::Quantile) != self.quantile.is_some()
+            || self.quantile.is_some_and(|share| !(0.0..=1.0).contains(&share))
+        {
+            Some("is wrong in `quantile`: the op `quantile` needs one from 0 to 1, and other ops take none".to_owned())
+        } else {
+            None
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +113,19 @@ pub enum Op {
     Avg,
     Min,
     Max,
+    /// Of a sample.
+    Stddev,
+    CountDistinct,
+    ApproxCountDistinct,
+    First,
+    Last,
+    /// The latest values, newest first.
+    LastK,
+    /// The most frequent values, most frequent first.
+    TopK,
+    Quantile,
+    /// In seconds, up to the row's `timestamp`.
+    TimeSinceLast,
 }
 
 impl FeatureSetSpec {
@@ -62,24 +135,30 @@ impl FeatureSetSpec {
         self.inputs.clone().into_iter().chain(self.from.clone().zip(longest)).collect()
     }
 
+    /// Whether it has no definition, and gets its rows from [`FeatureStore::write`](crate::FeatureStore::write).
+    pub fn is_written(&self) -> bool {
+        self.sql.is_none()
+            && self.inputs.is_empty()
+            && self.from.is_none()
+            && self.aggregate.is_empty()
+            && self.derived.is_empty()
+    }
+
     pub fn check(&self) -> Result<()> {
         let is_sql = self.sql.is_some() && !self.inputs.is_empty() && self.from.is_none() && self.aggregate.is_empty();
         let is_aggregate =
             self.from.is_some() && !self.aggregate.is_empty() && self.sql.is_none() && self.inputs.is_empty();
-        if !is_sql && !is_aggregate {
+        if !is_sql && !is_aggregate && !self.is_written() {
             return invalid("give either `sql` with `inputs`, or `from` with `aggregate`");
         }
-        if self.key.is_empty() || !self.key.iter().all_unique() {
+        if self.key.is_empty() && !self.is_written() || !self.key.iter().all_unique() {
             return invalid("`key` needs one or more different columns");
         }
-        for (name, aggregate) in &self.aggregate {
-            if aggregate.windows.is_empty() || !aggregate.windows.iter().all_unique() {
-                return invalid(format!("`{name}` needs one or more different `windows`"));
-            }
-            if aggregate.op != Op::Count && aggregate.column.is_none() {
-                return invalid(format!("`{name}` needs a `column`"));
-            }
+        if self.ttl == Some(Span::seconds(0)) {
+            return invalid("with a `ttl` of 0 no value would be good; leave it out to keep values for ever");
         }
-        Ok(())
+        let problem =
+            self.aggregate.iter().find_map(|(name, aggregate)| Some(format!("`{name}` {}", aggregate.problem()?)));
+        problem.map_or(Ok(()), invalid)
     }
 }

@@ -76,6 +76,11 @@ impl Change {
         self
     }
 
+    /// Whether committing it would leave the table as it is.
+    pub fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.removed.is_empty() && self.replaced.is_none() && self.carried.is_empty()
+    }
+
     /// The locations of the data and delete files that it adds.
     pub fn new_files(&self) -> impl Iterator<Item = &str> {
         self.added.iter().map(|(_, file)| file.file_path())

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::LiveFile;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ContentToken(u64);
 
 const MARK: &str = "-rows-";

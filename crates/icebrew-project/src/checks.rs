@@ -38,14 +38,22 @@ impl<'a> Inspector<'a> {
 
     /// Checks one day's staged files. Returns why the day must be held back, if it must.
     pub(crate) async fn gate(&self, table: &Table, day: Day, files: &[DataFile]) -> Result<Option<String>> {
-        let suites: Vec<_> =
-            self.project.suites().filter(|(_, suite)| suite.table.as_ref() == Some(table.name())).collect();
+        let rows =
+            || Ok(self.project.engine().read_files(table.schema(), files.iter().map(StoredFile::from).collect())?);
+        self.gate_rows(table.name(), day, rows).await
+    }
+
+    pub(crate) async fn gate_rows(
+        &self,
+        table: &TableName,
+        day: Day,
+        rows: impl FnOnce() -> Result<DataFrame>,
+    ) -> Result<Option<String>> {
+        let suites: Vec<_> = self.project.suites().filter(|(_, suite)| suite.table.as_ref() == Some(table)).collect();
         if suites.is_empty() {
             return Ok(None);
         }
-        let engine = self.project.engine();
-        let rows = engine.read_files(table.schema(), files.iter().map(StoredFile::from).collect())?;
-        let results = Suite::run_all(engine, &suites, rows, Some(day)).await?;
+        let results = Suite::run_all(self.project.engine(), &suites, rows()?, Some(day)).await?;
         let failure = |result: &CheckResult| {
             format!("check `{}`: {}", result.suite, result.message.as_deref().unwrap_or_default())
         };
@@ -122,6 +130,7 @@ impl Project {
                 (Some(FEATURES), _) if ledger.definition.is_some() => {
                     (icebrew_features::DAY, ledger.days.into_keys().collect())
                 }
+                (Some(FEATURES), None) => (icebrew_features::DAY, days_of(rows.clone(), icebrew_features::DAY).await?),
                 (_, Some(time)) => (time.as_str(), days_of(rows.clone(), time).await?),
                 _ => return Ok(Suite::run_all(engine, suites, rows, None).await?),
             };

@@ -13,7 +13,7 @@ use crate::state::Definition;
 use crate::{Project, ProjectError, Result};
 
 pub(crate) const ACTIONS: &str = "actions";
-pub(crate) const FEATURES: &str = "features";
+pub(crate) const FEATURES: &str = icebrew_features::NAMESPACE;
 pub(crate) const REJECTS: &str = "rejects";
 pub(crate) const QUALITY: &str = "quality";
 
@@ -39,8 +39,12 @@ impl Node {
         if let Kind::Action(action) = &self.kind { Some(action) } else { None }
     }
 
+    pub(crate) fn set(&self) -> Option<&FeatureSetSpec> {
+        if let Kind::Features(set) = &self.kind { Some(set) } else { None }
+    }
+
     pub(crate) fn inputs(&self) -> Vec<(TableName, icebrew_features::Window)> {
-        if let Kind::Features(set) = &self.kind { set.windows() } else { Vec::new() }
+        self.set().map(FeatureSetSpec::windows).unwrap_or_default()
     }
 }
 
@@ -58,7 +62,7 @@ impl Graph {
                 graph.nodes.insert(name.clone(), compile_action(project, name)?);
             }
         }
-        let sets = file.features.iter().filter(|(_, set)| !set.retired);
+        let sets = file.features.iter().filter(|(_, set)| !set.retired && !set.is_written());
         let mut unplaced: IndexMap<_, _> = sets.map(|(name, set)| (TableName::new(FEATURES, name), set)).collect();
         while let Some(first) = unplaced.keys().next() {
             let is_ready = |set: &&FeatureSetSpec| set.windows().iter().all(|(input, _)| !unplaced.contains_key(input));
@@ -78,6 +82,7 @@ impl Graph {
         match self.nodes.get(table).map(|node| &node.kind) {
             Some(Kind::Action(action)) => Timeline::Events { time: action.time.clone() },
             Some(Kind::Features(_)) => Timeline::Features,
+            None if table.namespace == FEATURES => Timeline::Features,
             None => Timeline::Untimed,
         }
     }
@@ -125,11 +130,9 @@ impl Graph {
         let invalid = |problem: String| project.invalid(&name.to_string(), problem);
         let mut inputs = Inputs::new();
         for (input, _) in set.windows() {
-            let foreign = if [ACTIONS, FEATURES].contains(&input.namespace.as_str()) {
-                None
-            } else {
-                project.warehouse.find(&input).await?
-            };
+            let is_ours =
+                self.nodes.contains_key(&input) || self.retired.contains(&input) || input.namespace == ACTIONS;
+            let foreign = if is_ours { None } else { project.warehouse.find(&input).await? };
             let schema = match (self.nodes.get(&input), &foreign) {
                 (Some(node), _) => &node.layout.schema,
                 (None, Some(table)) => table.schema().as_ref(),
@@ -139,7 +142,7 @@ impl Graph {
                 _ => return Err(invalid(format!("there is no table `{input}`{}", self.nearest(&input.to_string())))),
             };
             let rows = project.engine().read_files(schema, Vec::new())?;
-            inputs.insert(input.clone(), Input { rows, timeline: self.timeline(&input) });
+            inputs.insert(input.clone(), Input::new(rows, self.timeline(&input)));
         }
         let layout = set.layout(project.engine(), &inputs).await.map_err(|error| invalid(describe(&error)))?;
         Ok(Node {
@@ -156,6 +159,7 @@ impl Graph {
             let Some(table) = &suite.table else { continue };
             let is_ours = self.nodes.contains_key(table)
                 || self.retired.contains(table)
+                || table.namespace == FEATURES && project.file.features.contains_key(&table.table)
                 || *table == crate::checks::results_table()
                 || table.namespace == REJECTS && project.file.sources.contains_key(&table.table);
             if !is_ours && project.warehouse.find(table).await?.is_none() {

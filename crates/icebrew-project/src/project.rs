@@ -71,9 +71,8 @@ impl Project {
     /// SQL over the warehouse's tables, and over files with paths that start at the project's folder.
     pub fn sql_session(&self) -> SqlSession {
         let actions = self.registry.action_names().map(|name| TableName::new(ACTIONS, name));
-        let sets = self.file.features.keys().map(|name| TableName::new(FEATURES, name));
         let rejects = self.file.sources.keys().map(|name| TableName::new(REJECTS, name));
-        let defined = itertools::chain!(actions, sets, rejects, [results_table()]);
+        let defined = itertools::chain!(actions, rejects, [TableName::new(FEATURES, "*"), results_table()]);
         SqlSession::new(self.warehouse.clone()).with_folder(self.folder.clone()).with_defined_tables(defined)
     }
 
@@ -113,6 +112,12 @@ fn check_entries(file: &ProjectFile, registry: &mut Registry) -> Result<(), (Str
     for (name, set) in &file.features {
         at("features", name, check_versioned_name(name))?;
         at("features", name, set.check())?;
+        if set.online && file.online.is_none() {
+            return Err((
+                format!("features.{name}.online"),
+                "the project has no `online { url = … }` to push to".to_owned(),
+            ));
+        }
     }
     file.checks.iter().try_for_each(|(name, suite)| at("checks", name, suite.check()))
 }

@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 
 use icebrew_actions::LineCounts;
 use icebrew_core::Day;
+use icebrew_features::PushReport;
 use icebrew_quality::CheckResult;
 use icebrew_table::TableName;
 use itertools::Itertools;
@@ -16,6 +17,9 @@ pub struct RunReport {
     /// The tables with something to tell. Days that were up to date are left out.
     pub tables: Vec<TableReport>,
     pub checks: Vec<CheckResult>,
+    pub pushes: Vec<PushReport>,
+    /// Why sets that are built are not online. The next run tries again.
+    pub failed_pushes: Vec<String>,
     /// Things worth a look that failed nothing: new event types, null rates that jumped.
     pub notes: Vec<String>,
 }
@@ -97,12 +101,15 @@ impl DayStatus {
 
 impl RunReport {
     pub fn succeeded(&self) -> bool {
-        !self.days().any(|day| day.state.is_failure()) && !self.checks.iter().any(CheckResult::blocks)
+        !self.days().any(|day| day.state.is_failure())
+            && !self.checks.iter().any(CheckResult::blocks)
+            && self.failed_pushes.is_empty()
     }
 
     /// Whether nothing was built or, in a dry run, would be.
     pub fn did_nothing(&self) -> bool {
-        self.days().all(|day| matches!(day.state, DayState::Frozen | DayState::Waiting))
+        self.pushes.len() + self.failed_pushes.len() == 0
+            && self.days().all(|day| matches!(day.state, DayState::Frozen | DayState::Waiting))
     }
 
     fn days(&self) -> impl Iterator<Item = &DayStatus> {

@@ -64,6 +64,8 @@ impl Project {
 async fn remove_unused_records(table: &Table, dry_run: bool) -> Result<Removal> {
     let storage = table.storage();
     let mut files = storage.list(&storage.identity(&Ledger::folder(table))).await?;
+    // Each build clears out its own partial aggregates.
+    files.retain(|file| file.location.rsplit('/').nth(1) != Some(icebrew_features::PARTIALS_FOLDER));
     // A younger one may belong to a run on another machine.
     files.retain(|file| file.modified.elapsed().is_ok_and(|age| age >= ORPHAN_AGE));
     if !files.is_empty() {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use icebrew_core::Zone;
 use icebrew_io::Storage;
 
@@ -60,6 +60,8 @@ impl Engine {
             .with_default_catalog_and_schema(CATALOG, "default")
             .with_information_schema(true);
         config.options_mut().execution.time_zone = Some(crate::types::zone_name(settings.zone).to_owned());
+        // In DataFusion 54 this rule fails on valid queries, such as a member of a struct beside a renamed column.
+        config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
         let blank =
             SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features().build();
         Ok(Self { storage, settings, blank: Arc::new(blank) })
@@ -98,4 +100,11 @@ impl Engine {
         let state = SessionStateBuilder::new_from_existing(SessionState::clone(&self.blank));
         SessionContext::new_with_state(state.with_config(config).with_catalog_list(catalogs).build())
     }
+}
+
+/// Runs a query on one core, so that rows come in the order of its files.
+pub async fn stream_in_order(rows: DataFrame) -> Result<SendableRecordBatchStream> {
+    let (mut state, plan) = rows.into_parts();
+    state.config_mut().options_mut().execution.target_partitions = 1;
+    Ok(DataFrame::new(state, plan).execute_stream().await?)
 }

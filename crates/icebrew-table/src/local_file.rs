@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
@@ -15,9 +15,11 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::prelude::DataFrame;
+use icebrew_core::Zone;
 use icebrew_io::Glob;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
+use crate::types::zone_name;
 use crate::{CsvFile, Engine, Result, TableError, decode_text, external};
 
 type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
@@ -76,8 +78,8 @@ impl Engine {
 
     /// Reads a file by its extension. Text formats take their column types from all of their rows.
     pub async fn read_local_file(&self, path: &Path) -> Result<DataFrame> {
-        let (name, path) = (path.display().to_string(), path.to_owned());
-        let file = tokio::task::spawn_blocking(move || LocalFile::open(&path)).await?;
+        let (name, path, zone) = (path.display().to_string(), path.to_owned(), self.zone());
+        let file = tokio::task::spawn_blocking(move || LocalFile::open(&path, zone)).await?;
         let file = file.map_err(|problem| TableError::InvalidFile { file: name, problem: problem.to_string() })?;
         let table = StreamingTable::try_new(Arc::clone(&file.schema), vec![Arc::new(file)])?;
         Ok(self.session().read_table(Arc::new(table))?)
@@ -94,7 +96,7 @@ struct LocalFile {
 }
 
 impl LocalFile {
-    fn open(path: &Path) -> Fallible<Self> {
+    fn open(path: &Path, zone: Zone) -> Fallible<Self> {
         let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
             "parquet" => Format::Parquet,
             "csv" | "tsv" => Format::Csv,
@@ -107,8 +109,23 @@ impl LocalFile {
                 (ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?)?.schema().as_ref().clone(), file)
             }
             Format::Csv => {
-                let copy = plain_csv(CsvFile::new(decode_text(file))?)?;
-                (arrow::csv::reader::Format::default().with_header(true).infer_schema(&copy, None)?.0, copy)
+                let (copy, has_codes) = plain_csv(CsvFile::new(decode_text(file))?)?;
+                let inferred = arrow::csv::reader::Format::default().with_header(true).infer_schema(&copy, None)?.0;
+                let field = |(field, has_codes): (&FieldRef, bool)| match field.data_type() {
+                    // A time with an offset keeps it, and one without is in `zone`.
+                    DataType::Timestamp(unit, _) => {
+                        DataType::Timestamp(TimeUnit::Microsecond.max(*unit), Some(zone_name(zone).into()))
+                    }
+                    number if number.is_numeric() && has_codes => DataType::Utf8,
+                    other => other.clone(),
+                };
+                let types = inferred.fields().iter().zip(has_codes).map(field);
+                let fields = inferred
+                    .fields()
+                    .iter()
+                    .zip(types)
+                    .map(|(field, data_type)| Field::new(field.name(), data_type, true));
+                (Schema::new(fields.collect::<Vec<_>>()), copy)
             }
             Format::Json => {
                 let mut copy = tempfile::tempfile()?;
@@ -131,7 +148,7 @@ impl LocalFile {
         let (mut file, schema) = (content.try_clone()?, Arc::clone(&self.schema));
         file.rewind()?;
         let batches: Box<dyn RecordBatchReader> = match self.format {
-            Format::Parquet => Box::new(ParquetRecordBatchReaderBuilder::try_new(file)?.build()?),
+            Format::Parquet => Box::new(ParquetRecordBatchReaderBuilder::try_new(file)?.with_batch_size(8192).build()?),
             Format::Csv => Box::new(arrow::csv::ReaderBuilder::new(schema).with_header(true).build(file)?),
             Format::Json => Box::new(
                 arrow::json::ReaderBuilder::new(schema).with_coerce_primitive(true).build(BufReader::new(file))?,
@@ -163,18 +180,22 @@ impl PartitionStream for LocalFile {
     }
 }
 
-fn plain_csv(mut csv: CsvFile) -> Fallible<File> {
+/// Also tells of each column whether it holds digits with a leading zero, which a number would lose.
+fn plain_csv(mut csv: CsvFile) -> Fallible<(File, Vec<bool>)> {
     let mut copy = csv::Writer::from_writer(tempfile::tempfile()?);
     let name = |(position, name): (usize, &String)| {
         if name.is_empty() { format!("column_{}", position + 1) } else { name.clone() }
     };
     copy.write_record(csv.header().iter().enumerate().map(name))?;
-    let mut total_line = None;
+    let (mut total_line, mut has_codes) = (None, vec![false; csv.header().len()]);
     while let Some(row) = csv.next_row()? {
         let texts = row.texts().map_err(|problem| format!("line {}: {problem}", row.line))?;
         let label = texts.iter().find(|text| !text.is_empty()).map(|text| text.trim_end_matches(':').to_lowercase());
         let is_total = matches!(label.as_deref(), Some("total" | "totals" | "grand total" | "sum"));
         total_line = is_total.then_some(row.line);
+        for (has_codes, text) in has_codes.iter_mut().zip(&texts) {
+            *has_codes |= matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..]);
+        }
         copy.write_record(texts)?;
     }
     if let Some(line) = total_line {
@@ -185,5 +206,5 @@ fn plain_csv(mut csv: CsvFile) -> Fallible<File> {
     }
     let mut copy = copy.into_inner().map_err(|error| error.into_error())?;
     copy.rewind()?;
-    Ok(copy)
+    Ok((copy, has_codes))
 }

@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -93,6 +94,18 @@ impl Warehouse {
         };
         self.check_holds(&table)?;
         Ok(table.with_layout(layout)?)
+    }
+
+    /// A table that comes to exist with its first commit.
+    pub async fn draft(&self, name: &TableName, layout: &Layout, properties: HashMap<String, String>) -> Result<Table> {
+        Ok(Table::draft(
+            &self.catalog,
+            self.engine.storage(),
+            name,
+            &self.free_location(name).await?,
+            layout,
+            properties,
+        )?)
     }
 
     /// Adopts the table that `metadata_file` describes. With `prefixes`, each an old and a new one, it is read-only.

@@ -1,5 +1,6 @@
 //! Results as text. Data goes to stdout, and messages to stderr.
 
+pub(crate) mod features;
 mod reports;
 mod rows;
 pub(crate) mod tables;
@@ -12,11 +13,15 @@ use comfy_table::{CellAlignment, Table, presets};
 pub(crate) use self::reports::{
     check_summary, check_table, day_table, parser_table, preview_json, preview_text, run_messages, run_tables,
 };
-pub(crate) use self::rows::{rows_as_json_and_text, write_rows};
+pub(crate) use self::rows::{Batches, Draft, rows_as_json_and_text, write_rows, write_stream};
 pub(crate) use self::tables::upkeep_text;
 
 pub(crate) fn print_json(document: &serde_json::Value) -> Result<()> {
     Ok(writeln!(stdout(), "{document:#}")?)
+}
+
+pub(crate) fn show(json: bool, document: &serde_json::Value, text: &str) -> Result<()> {
+    if json { print_json(document) } else { Ok(write!(stdout(), "{text}")?) }
 }
 
 /// Returns the message.

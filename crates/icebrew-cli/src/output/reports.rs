@@ -62,6 +62,8 @@ pub(crate) fn run_tables(report: &RunReport, dry_run: bool) -> String {
 
 pub(crate) fn run_messages(report: &RunReport, dry_run: bool) -> String {
     let mut lines: Vec<_> = report.notes.iter().map(|note| format!("note: {note}")).collect();
+    lines.extend(report.pushes.iter().map(super::features::pushed));
+    lines.extend(report.failed_pushes.iter().map(|failure| format!("error: {failure}")));
     for result in report.checks.iter().filter(|result| result.status != Status::Passed) {
         let is_told = |table: &TableReport| {
             table.table.to_string() == result.subject

@@ -11,12 +11,11 @@ use arrow::json::writer::{JsonArray, JsonFormat, LineDelimited};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use clap::ValueEnum;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::prelude::DataFrame;
 use futures::StreamExt;
-use icebrew::table::TableError;
+use icebrew::table::{TableError, write_parquet};
 use itertools::Itertools;
-use parquet::basic::{Compression, ZstdLevel};
-use parquet::file::properties::WriterProperties;
 
 use crate::Usage;
 use crate::arguments::Format;
@@ -25,6 +24,14 @@ use crate::arguments::Format;
 const TABLE_ROWS: usize = 10_000;
 
 pub(crate) async fn write_rows(rows: DataFrame, format: Option<Format>, file: Option<&Path>) -> Result<()> {
+    let is_table = format.map_or(file.is_none(), |format| format == Format::Table);
+    let rows = if is_table { rows.limit(0, Some(TABLE_ROWS + 1))? } else { rows };
+    let memory_limit = rows.task_ctx().memory_pool().memory_limit();
+    let memory_limit = if let MemoryLimit::Finite(bytes) = memory_limit { 2 * bytes } else { usize::MAX };
+    write_stream(Batches::of(rows, memory_limit).await?, format, file).await
+}
+
+pub(crate) async fn write_stream(rows: Batches, format: Option<Format>, file: Option<&Path>) -> Result<()> {
     let Some(file) = file else {
         if format == Some(Format::Parquet) {
             return Err(Usage("--format parquet needs -o FILE".to_owned()).into());
@@ -38,32 +45,45 @@ pub(crate) async fn write_rows(rows: DataFrame, format: Option<Format>, file: Op
             file.display()
         ))
     })?;
-    let failed = || format!("could not write `{}`", file.display());
-    // A query that fails half-way must not leave half a file, or destroy the old one.
-    let folder = std::path::absolute(file)?.parent().map(Path::to_owned).unwrap_or_default();
-    let create = |path: &Path| std::fs::File::create_new(path);
-    let draft = tempfile::Builder::new().make_in(folder, create).with_context(failed)?;
-    write(rows, format, draft.as_file()).await?;
-    draft.persist(file).map(drop).with_context(failed)
+    let draft = Draft::of(file)?;
+    write(rows, format, draft.file.as_file()).await?;
+    draft.finish()
+}
+
+/// A query that fails half-way must not leave half a file, or destroy the old one.
+pub(crate) struct Draft<'a> {
+    pub(crate) file: tempfile::NamedTempFile,
+    path: &'a Path,
+}
+
+impl<'a> Draft<'a> {
+    pub(crate) fn of(path: &'a Path) -> Result<Self> {
+        let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+        let file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path));
+        Ok(Self { file: file.with_context(|| format!("could not write `{}`", path.display()))?, path })
+    }
+
+    pub(crate) fn finish(self) -> Result<()> {
+        self.file.persist(self.path).map(drop).with_context(|| format!("could not write `{}`", self.path.display()))
+    }
 }
 
 /// For a few rows within a command's result.
 pub(crate) async fn rows_as_json_and_text(rows: DataFrame) -> Result<(serde_json::Value, String)> {
     let (mut json, mut text) = (Vec::new(), Vec::new());
-    write(rows.clone(), Format::Json, &mut json).await?;
-    write(rows, Format::Table, &mut text).await?;
+    write(Batches::of(rows.clone(), usize::MAX).await?, Format::Json, &mut json).await?;
+    write(Batches::of(rows, usize::MAX).await?, Format::Table, &mut text).await?;
     Ok((serde_json::from_slice(&json)?, String::from_utf8(text)?))
 }
 
-async fn write(rows: DataFrame, format: Format, out: impl Write + Send) -> Result<()> {
-    let mut out = BufWriter::new(out);
-    let rows = if format == Format::Table { rows.limit(0, Some(TABLE_ROWS + 1))? } else { rows };
-    let mut batches = Batches(rows.execute_stream().await.map_err(TableError::from)?);
-    let schema = batches.0.schema();
+async fn write(mut batches: Batches, format: Format, out: impl Write + Send) -> Result<()> {
+    let (mut out, schema) = (BufWriter::new(out), batches.stream.schema());
     match format {
         Format::Table => {
             let mut lines = Vec::new();
-            while let Some(batch) = batches.next().await? {
+            while lines.len() <= TABLE_ROWS
+                && let Some(batch) = batches.next().await?
+            {
                 lines.extend(cells(&batch)?);
             }
             if lines.drain(lines.len().min(TABLE_ROWS)..).count() > 0 {
@@ -87,28 +107,23 @@ async fn write(rows: DataFrame, format: Format, out: impl Write + Send) -> Resul
             write_json::<JsonArray>(batches, &mut out).await?;
             writeln!(out)?;
         }
-        Format::Parquet => {
-            let properties =
-                WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
-            // Without Arrow's own schema, readers see plain strings and not the views that the scan uses.
-            let options = parquet::arrow::arrow_writer::ArrowWriterOptions::new()
-                .with_properties(properties)
-                .with_skip_arrow_metadata(true);
-            let mut writer = parquet::arrow::ArrowWriter::try_new_with_options(&mut out, schema, options)?;
-            while let Some(batch) = batches.next().await? {
-                writer.write(&batch)?;
-            }
-            writer.close()?;
-        }
+        Format::Parquet => write_parquet(batches.stream, &mut out, batches.memory_limit).await?,
     }
     Ok(out.flush()?)
 }
 
-struct Batches(SendableRecordBatchStream);
+pub(crate) struct Batches {
+    pub(crate) stream: SendableRecordBatchStream,
+    pub(crate) memory_limit: usize,
+}
 
 impl Batches {
+    async fn of(rows: DataFrame, memory_limit: usize) -> Result<Self> {
+        Ok(Self { stream: rows.execute_stream().await.map_err(TableError::from)?, memory_limit })
+    }
+
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        Ok(self.0.next().await.transpose().map_err(TableError::from)?)
+        Ok(self.stream.next().await.transpose().map_err(TableError::from)?)
     }
 }
 
@@ -117,7 +132,7 @@ pub(super) fn json_writer<F: JsonFormat>() -> arrow::json::Writer<Vec<u8>, F> {
 }
 
 async fn write_json<F: JsonFormat>(mut batches: Batches, out: &mut impl Write) -> Result<()> {
-    if let Some(name) = batches.0.schema().fields().iter().map(|field| field.name()).duplicates().next() {
+    if let Some(name) = batches.stream.schema().fields().iter().map(|field| field.name()).duplicates().next() {
         return Err(Usage(format!(
             "two columns are named `{name}`, and JSON would keep one; rename the other with AS"
         ))

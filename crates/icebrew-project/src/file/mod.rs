@@ -8,9 +8,10 @@ use std::path::Path;
 use bytesize::ByteSize;
 use icebrew_actions::{ActionSpec, ParserSpec, SourceSpec};
 use icebrew_core::Zone;
-use icebrew_features::FeatureSetSpec;
+use icebrew_features::{FeatureSetSpec, RedisSettings};
 use icebrew_io::Storage;
 use icebrew_quality::Suite;
+use icebrew_table::Codec;
 use indexmap::IndexMap;
 use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
@@ -31,6 +32,8 @@ pub(crate) struct ProjectFile {
     pub(crate) timezone: Zone,
     #[serde(deserialize_with = "memory_limit")]
     pub(crate) memory_limit: Option<usize>,
+    pub(crate) compression: Option<Codec>,
+    pub(crate) online: Option<RedisSettings>,
     pub(crate) sources: IndexMap<String, SourceSpec>,
     pub(crate) parsers: IndexMap<String, ParserSpec>,
     pub(crate) actions: IndexMap<String, ActionSpec>,

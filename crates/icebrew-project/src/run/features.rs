@@ -1,16 +1,15 @@
-//! Builds the stale days of one feature set.
+//! Builds the stale days of one feature set, and pushes those that are online.
 
-use futures::{StreamExt, stream};
 use iceberg::spec::DataFile;
 use icebrew_core::describe;
 use icebrew_features::{FeatureSetSpec, Input, Inputs};
-use icebrew_table::WriteTarget;
+use icebrew_table::TableName;
 
 use super::publish::Draft;
 use super::{Run, Work};
-use crate::graph::Node;
+use crate::graph::{FEATURES, Node};
 use crate::state::Entry;
-use crate::{DayStatus, Result};
+use crate::{DayStatus, ProjectError, Result};
 
 impl Run<'_> {
     pub(super) async fn build_features(&mut self, node: &Node, set: &FeatureSetSpec) -> Result<()> {
@@ -22,30 +21,21 @@ impl Run<'_> {
         let engine = self.world.project.engine();
         let mut inputs = Inputs::new();
         for (name, _) in node.inputs() {
-            let rows = match (self.world.tables.get(&name), self.world.graph.nodes.get(&name)) {
-                (Some(table), Some(input)) => engine.read(&table.with_layout(&input.layout)?)?,
-                (None, Some(input)) => engine.read_files(&input.layout.schema, Vec::new())?,
-                (Some(table), None) => engine.read(table)?,
+            let timeline = self.world.graph.timeline(&name);
+            let input = match (self.world.tables.get(&name), self.world.graph.nodes.get(&name)) {
+                (Some(table), Some(input)) => Input::of_table(engine, table.with_layout(&input.layout)?, timeline)?,
+                (None, Some(input)) => Input::new(engine.read_files(&input.layout.schema, Vec::new())?, timeline),
+                (Some(table), None) => Input::of_table(engine, table.clone(), timeline)?,
                 (None, None) => continue,
             };
-            inputs.insert(name.clone(), Input { rows, timeline: self.world.graph.timeline(&name) });
+            inputs.insert(name, input);
         }
         let mut draft = Draft::open(&self.world, node).await?;
-        let target = WriteTarget::data(&draft.table)?;
-
-        // A query uses every core while it runs, and none while it is planned or its files are synced.
-        let stages = days.into_iter().map(|day| {
-            let (set, engine, inputs, target) = (set.clone(), engine.clone(), inputs.clone(), target.clone());
-            let stage = async move { set.stage(&engine, &inputs, day, &target).await };
-            async move { (day, datafusion::common::runtime::SpawnedTask::spawn(stage).join_unwind().await) }
-        });
-        let mut stages = stream::iter(stages.collect::<Vec<_>>()).buffered(engine.lanes());
-        while let Some((day, staged)) = stages.next().await {
-            self.progress.advance(1);
-            let files = match staged? {
+        for (day, staged) in set.stage(engine, &inputs, &days, &draft.table, &|| self.progress.advance(1)).await? {
+            let files = match staged {
                 Ok(files) => files,
                 Err(error) => {
-                    draft.hold_back(day, describe(&error));
+                    draft.hold_back(day, describe(&*error));
                     continue;
                 }
             };
@@ -63,5 +53,36 @@ impl Run<'_> {
             draft.conclude(DayStatus::built(day));
         }
         self.publish(vec![draft]).await
+    }
+
+    /// Brings what is published, and so has passed its checks, to the sets' readers.
+    pub(super) async fn hand_out_features(&mut self, is_whole_project: bool) -> Result<()> {
+        let (project, mut online) = (self.world.project, None);
+        for (name, set) in project.file.features.iter().filter(|(_, set)| !set.retired) {
+            let name = TableName::new(FEATURES, name);
+            let is_meant = self.scope.includes(&name) || is_whole_project && set.is_written();
+            let table = if is_meant { project.warehouse.find(&name).await? } else { None };
+            let Some(table) = table.filter(|table| table.snapshot().is_some()) else { continue };
+            set.store_settings(&table).await?;
+            if set.online {
+                let push = async {
+                    let store = match online.take() {
+                        Some(store) => store,
+                        None => project.online_store().await?,
+                    };
+                    Ok::<_, ProjectError>(project.features().push(&name.table, &**online.insert(store), false).await?)
+                };
+                match push.await {
+                    Ok(pushed) => self
+                        .report
+                        .pushes
+                        .extend((pushed.full || pushed.written + pushed.deleted > 0).then_some(pushed)),
+                    Err(error) => {
+                        self.report.failed_pushes.push(format!("`{name}` is not pushed: {}", describe(&error)))
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 }

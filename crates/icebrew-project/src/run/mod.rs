@@ -19,9 +19,10 @@ use icebrew_table::TableName;
 use itertools::Itertools;
 
 pub use self::scope::Days;
+pub(crate) use self::scope::MAX_DAYS;
 use self::scope::Scope;
 use crate::checks::Inspector;
-use crate::graph::{Graph, Kind, Node};
+use crate::graph::{FEATURES, Graph, Kind, Node};
 use crate::state::{Holds, World};
 use crate::{Accounting, DayState, DayStatus, Project, Result, RunReport, TableReport};
 
@@ -85,6 +86,10 @@ impl Project {
                     run.build_features(node, set).await?;
                 }
             }
+            run.hand_out_features(
+                options.targets.is_empty() || options.targets.iter().any(|target| target == FEATURES),
+            )
+            .await?;
         }
         Ok(run.finish(&nodes))
     }

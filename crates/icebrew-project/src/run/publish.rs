@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use iceberg::spec::{DataFile, Datum};
 use icebrew_core::{ARRIVAL_DAY, Day};
 use icebrew_metadata::ValueRange;
-use icebrew_table::{Change, ContentToken, Partitions, StoredFile, Table, Warehouse};
+use icebrew_table::{Change, Codec, ContentToken, Partitions, StoredFile, Table, Warehouse};
 
 use super::Run;
 use crate::graph::Node;
@@ -38,7 +38,10 @@ impl<'a> Draft<'a> {
         }
         let ledger = Ledger { definition: Some(node.definition.clone()), ..world.ledgers[&node.name].clone() };
         let (accounting, outcomes, staged, companions) = Default::default();
-        Ok(Self { node, table: table.with_layout(&node.layout)?, ledger, accounting, outcomes, staged, companions })
+        let codec = node.set().and_then(|set| set.compression).or(world.project.file.compression);
+        let table =
+            table.with_layout(&node.layout)?.with_properties(codec.map(Codec::property).into_iter().collect())?;
+        Ok(Self { node, table, ledger, accounting, outcomes, staged, companions })
     }
 
     pub(super) fn day_column(&self) -> &'static str {
@@ -105,7 +108,10 @@ impl<'a> Draft<'a> {
             self.abandon(&world.project.warehouse, &problem).await?;
         } else if !self.staged.is_empty() || !self.has_holds() && self.ledger != world.ledgers[&self.node.name] {
             let days = Partitions::days(self.day_column(), self.staged.keys().copied());
-            let change = Change::replace(days, std::mem::take(&mut self.staged).into_values().flatten().collect());
+            let mut change = Change::replace(days, std::mem::take(&mut self.staged).into_values().flatten().collect());
+            if let Some(set) = self.node.set() {
+                change = set.recorded(change, world.project.file.timezone, self.ledger.days.keys().copied());
+            }
             let (table, ledger, change) =
                 (self.table.clone(), self.ledger.clone(), change.with_companions(self.companions.drain(..)));
             // A task of its own, since encoding manifests takes the processor.

@@ -11,7 +11,7 @@ use crate::state::{Difference, Permits, Statuses, World};
 use crate::{DayState, DayStatus, ProjectError, Result};
 
 /// A longer range is a typing error, and listing its days would take long.
-const MAX_DAYS: i32 = 36_525;
+pub(crate) const MAX_DAYS: i32 = 36_525;
 
 /// A range of days, both ends included. An open end is as far as the data goes.
 #[derive(Clone, Copy, Debug, Default)]

@@ -114,12 +114,17 @@ fn even_out_sql(value: &mut Value) {
     let Value::Object(members) = value else { return };
     for (key, member) in members {
         match member {
-            Value::String(sql) if key == "sql" || key == "where" => {
-                if let Ok(tokens) = Tokenizer::new(&GenericDialect, sql).with_unescape(false).tokenize() {
-                    *sql = tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).join(" ");
-                }
-            }
+            Value::String(_) if key == "sql" || key == "where" => even_out(member),
+            Value::Object(columns) if key == "derived" => columns.values_mut().for_each(even_out),
             member => even_out_sql(member),
         }
+    }
+}
+
+fn even_out(sql: &mut Value) {
+    if let Some(Ok(tokens)) =
+        sql.as_str().map(|sql| Tokenizer::new(&GenericDialect, sql).with_unescape(false).tokenize())
+    {
+        *sql = tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).join(" ").into();
     }
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use icebrew_core::{Day, Fingerprint};
-use icebrew_features::Window;
+use icebrew_features::{Timeline, Window};
 use icebrew_table::TableName;
 use itertools::Itertools;
 
 use super::action_days::why_stale;
 use super::{Permits, World};
 use crate::graph::Node;
+use crate::run::MAX_DAYS;
 use crate::{DayState, DayStatus};
 
 /// The days of one input.
@@ -46,7 +47,12 @@ impl World<'_> {
         let mut days: BTreeSet<_> =
             inputs.iter().flat_map(|input| &input.days).chain(ledger.days.keys()).copied().collect();
         if inputs.is_empty() {
-            days.insert(last.unwrap_or(today - 1));
+            // A written set has no ledger, so all of its days are edits.
+            let written =
+                node.inputs().into_iter().filter(|(input, _)| self.graph.timeline(input) == Timeline::Features);
+            let span = written.flat_map(|(input, _)| self.ledgers[&input].edits.keys().copied()).minmax().into_option();
+            let (first, end) = span.unwrap_or((last.unwrap_or(today - 1), last.unwrap_or(today - 1)));
+            days.extend(first.max(today - MAX_DAYS).through(end.min(today).max(last.unwrap_or(Day::MIN))));
         }
         let end = days.last().copied();
         inputs.iter_mut().for_each(|input| self.find_unbuilt(input, end));
@@ -98,11 +104,14 @@ impl World<'_> {
     pub(crate) fn feature_token(&self, node: &Node, day: Day) -> Fingerprint {
         let token = |(input, window): (TableName, Window)| {
             let (first, ledger) = (window.first_day(day), &self.ledgers[&input]);
-            let Some(is_action) = self.graph.nodes.get(&input).map(|node| node.action().is_some()) else {
-                return Fingerprint::of(&(
-                    ledger.content(),
-                    self.tables.get(&input).map(|table| table.schema().schema_id()),
-                ));
+            let is_action = match self.graph.timeline(&input) {
+                Timeline::Untimed => {
+                    return Fingerprint::of(&(
+                        ledger.content(),
+                        self.tables.get(&input).map(|table| table.schema().schema_id()),
+                    ));
+                }
+                timeline => timeline != Timeline::Features,
             };
             // An event arrives at most a day before it happens.
             let (near, start) = (first - i32::from(is_action)..=day, self.project.file.timezone.start_of(first));

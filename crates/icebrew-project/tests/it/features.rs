@@ -31,7 +31,7 @@ async fn repeated_or_null_keys_and_overflow_hold_the_day_back() {
     for (more, expected) in [
         (set("SELECT 7 AS id FROM actions.buy_v1"), "id = 7 (rows: 2)"),
         (set("SELECT nullif(id, 1) AS id FROM actions.buy_v1"), "id = null (rows: 1)"),
-        (String::new(), "Int64"),
+        (String::new(), "overflows"),
     ] {
         let (shop, price) = (Shop::with(&more), if more.is_empty() { i64::MAX } else { 1 });
         shop.arrive(5, "a", &[buy(1, 5, price), buy(2, 5, price)]);
@@ -69,4 +69,33 @@ async fn days_begin_in_the_projects_zone_and_may_have_23_hours() {
     assert_eq!(shop.sql("SELECT count(*) FROM actions.buy_v1").await, "6");
     let rows = "SELECT id, timestamp FROM features.own_v1 WHERE day = '2026-03-08' AND local = day AND built_for = day ORDER BY id";
     assert_eq!(shop.sql(rows).await, [3, 4, 5].map(|id| format!("{id} 2026-03-09T00:00:00-05:00")).join(", "));
+}
+
+#[tokio::test]
+async fn a_written_set_is_checked_before_it_is_stored_and_is_an_input_day_by_day() {
+    let shop = Shop::with(
+        r#"compression = snappy
+        features.rate_v1 { key = [id], description = "Rates" }
+        checks.rates { table = "features.rate_v1", constraints = [{ metric = size, equals = 2 }] }"#,
+    );
+    let write = async |rows: &str| {
+        let project = shop.open().await;
+        let rows = project.sql(&format!("SELECT * FROM (VALUES {rows}) AS t (id, timestamp, rate)")).await.unwrap();
+        project.write_features("rate_v1", rows, &Default::default(), None).await.map_err(|error| error.to_string())
+    };
+    write("(1, '2026-01-05', 1), (2, '2026-01-05', 2), (1, '2026-01-06', 3), (2, '2026-01-06', 4)").await.unwrap();
+    assert!(write("(3, '2026-01-05', 9)").await.unwrap_err().contains("check `rates`"));
+    assert_eq!(shop.open().await.check(&[], Default::default()).await.unwrap().len(), 2);
+
+    let mean = r#"features.mean_v1 { key = [id], from = "features.rate_v1", aggregate.rate { op = avg, column = rate, windows = [2d] } }"#;
+    shop.write("definitions/mean.conf", mean);
+    shop.run_with(crate::of("mean_v1")).await;
+    assert_eq!(write("(1, '2026-01-06', 5)").await.unwrap().replaced, 1);
+    assert_eq!(shop.status("mean_v1").await, "5 built, 6 stale");
+    shop.run_with(crate::of("mean_v1")).await;
+    assert_eq!(shop.sql("SELECT rate_2d FROM features.mean_v1 ORDER BY day, id").await, "1.0, 2.0, 3.0, 3.0");
+    for table in ["rate_v1", "mean_v1"] {
+        assert!(shop.sql(&format!("SHOW TBLPROPERTIES features.{table}")).await.contains("codec snappy"));
+    }
+    assert!(shop.open().await.drop_features("rate_v1", true).await.unwrap_err().to_string().contains("in use"));
 }

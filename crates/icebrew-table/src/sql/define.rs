@@ -75,7 +75,11 @@ impl SqlSession {
     }
 
     fn check_definable(&self, name: &TableName) -> Result<()> {
-        match self.defined_elsewhere.iter().any(|defined| defined.to_string().eq_ignore_ascii_case(&name.to_string())) {
+        let is_meant = |defined: &TableName| {
+            defined.namespace.eq_ignore_ascii_case(&name.namespace)
+                && (defined.table == "*" || defined.table.eq_ignore_ascii_case(&name.table))
+        };
+        match self.defined_elsewhere.iter().any(is_meant) {
             true => wrong(format!(
                 "the project defines the columns and layout of `{name}`; change its definition, or copy it with CREATE TABLE … AS"
             )),

@@ -199,7 +199,7 @@ impl<'a> Scope<'a> {
         let mut path = path.to_vec();
         let mut point = match path.last().and_then(|last| self.notes.point(last)) {
             Some(Point::Version(version)) => Some(version.clone()),
-            Some(Point::Time(time)) => Some(AsOf::Time(self.milliseconds((**time).clone()).await?)),
+            Some(Point::Time(time)) => Some(AsOf::Time(self.instant((**time).clone()).await?.div_euclid(1000))),
             None => None,
         };
         path.truncate(path.len() - usize::from(point.is_some()));
@@ -261,8 +261,8 @@ impl<'a> Scope<'a> {
         Ok(self.tables.entry(table.name().clone()).or_insert(table).clone())
     }
 
-    /// A time as text, as a timestamp, or as in Spark, as seconds after the epoch.
-    pub(super) async fn milliseconds(&mut self, time: ast::Expr) -> Result<i64> {
+    /// A time as text, as a timestamp, or as in Spark, as seconds after the epoch. The result is in microseconds.
+    pub(super) async fn instant(&mut self, time: ast::Expr) -> Result<i64> {
         let mut time = self.constant(time)?;
         if time.get_type(&DFSchema::empty())?.is_numeric() {
             time = datafusion::logical_expr::cast(time, arrow::datatypes::DataType::Int64);
@@ -272,13 +272,13 @@ impl<'a> Scope<'a> {
             );
         }
         let assign = assigner(
-            &NestedField::optional(0, "AS OF", PrimitiveType::Timestamptz.into()),
+            &NestedField::optional(0, "time", PrimitiveType::Timestamptz.into()),
             self.session.engine().zone(),
         )?;
         let rows = self.context.read_empty()?.select(vec![assign(time)])?.collect().await?;
         let instant =
             rows.iter().find_map(|rows| rows.column(0).as_primitive::<TimestampMicrosecondType>().iter().next()?);
-        instant.map_or_else(|| wrong("the time after AS OF is null"), |micros| Ok(micros.div_euclid(1000)))
+        instant.map_or_else(|| wrong("the time after AS OF is null"), Ok)
     }
 }
 

@@ -79,6 +79,7 @@ impl SqlSession {
     }
 
     /// Names tables whose columns, partitioning and order a project sets, and SQL therefore may not.
+    /// The name `*` stands for all of a namespace.
     pub fn with_defined_tables(self, tables: impl IntoIterator<Item = TableName>) -> Self {
         Self { defined_elsewhere: tables.into_iter().collect(), ..self }
     }
@@ -154,9 +155,14 @@ impl SqlSession {
         self.engine().explain_scan(&table, scope.query(select(Vec::new(), from, Some(condition))?).await?).await
     }
 
-    /// The point in history at a time that is written as after `TIMESTAMP AS OF`, without quotes.
+    /// The microseconds after the epoch of a time as SQL has it within quotes.
+    pub async fn instant(&self, time: &str) -> Result<i64> {
+        Scope::new(self, &Notes::default())
+            .instant(ast::Expr::value(ast::Value::SingleQuotedString(time.to_owned())))
+            .await
+    }
+
     pub async fn point_at(&self, time: &str) -> Result<AsOf> {
-        let time = ast::Expr::value(ast::Value::SingleQuotedString(time.to_owned()));
-        Scope::new(self, &Notes::default()).milliseconds(time).await.map(AsOf::Time)
+        Ok(AsOf::Time(self.instant(time).await?.div_euclid(1000)))
     }
 }

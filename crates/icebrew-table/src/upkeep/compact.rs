@@ -10,7 +10,7 @@ use icebrew_metadata::{Alteration, Backoff, Change, ContentToken, LiveFile, Meta
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use crate::write::{CODEC, FileSettings, is_full};
+use crate::write::{FileSettings, is_full};
 use crate::{Codec, Engine, Result, SortedWriter, StoredFile, WriteTarget, column};
 
 /// Opening a file costs little beside reading this much of it.
@@ -103,8 +103,7 @@ impl Engine {
         table.check_writable()?;
         let mut table = table.clone();
         if let Some(codec) = options.codec.filter(|_| !options.dry_run) {
-            let (codec, level) =
-                (HashMap::from([(CODEC.to_owned(), codec.to_string())]), "write.parquet.compression-level");
+            let (codec, level) = (HashMap::from([codec.property()]), "write.parquet.compression-level");
             table = table
                 .alter(&[Alteration::SetProperties(codec), Alteration::UnsetProperties(vec![level.to_owned()])])
                 .await?;

@@ -8,16 +8,18 @@ use arrow::compute::take;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Float32Type, Float64Type};
 use datafusion::common::runtime::SpawnedTask;
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowWriterOptions, compute_leaves};
+use parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
+};
 use parquet::basic::Compression;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::schema::types::ColumnPath;
+use parquet::schema::types::{ColumnPath, SchemaDescriptor};
 
 use super::text::{self, TextRange};
 use crate::Result;
 
-const ROWS_PER_GROUP: usize = 512 * 1024;
+pub(super) const ROWS_PER_GROUP: usize = 512 * 1024;
 /// Few enough that the gathered values are still in the cache when they are encoded.
 const ROWS_PER_GATHER: usize = 4096;
 
@@ -68,13 +70,9 @@ pub(super) async fn parquet(
 
     let rows_per_group = order.len().div_ceil(order.len().div_ceil(ROWS_PER_GROUP).max(1)).max(1);
     for (number, rows) in slices(&order, rows_per_group).enumerate() {
-        let mut writers = groups.create_column_writers(number)?.into_iter();
         let mut tasks = Vec::new();
-        for (position, (field, values)) in columns().enumerate() {
-            let leaves = file.schema_descr();
-            let leaves = (0..leaves.num_columns()).filter(|&leaf| leaves.get_column_root_idx(leaf) == position).count();
+        for ((field, values), writers) in columns().zip(column_writers(&groups, file.schema_descr(), number)?) {
             let (field, values, rows) = (Arc::clone(field), Arc::clone(values), rows.clone());
-            let writers = writers.by_ref().take(leaves).collect();
             tasks.push(SpawnedTask::spawn(async move { encode_column(&field, &values, &rows, writers) }));
         }
         let mut group = file.next_row_group()?;
@@ -89,6 +87,19 @@ pub(super) async fn parquet(
     }
     let footer = file.finish()?;
     Ok(Encoded { bytes: std::mem::take(file.inner_mut()), footer, nans, texts })
+}
+
+/// For each top-level column of a row group, the writers of its leaves.
+pub(super) fn column_writers(
+    groups: &ArrowRowGroupWriterFactory,
+    leaves: &SchemaDescriptor,
+    group: usize,
+) -> Result<Vec<Vec<ArrowColumnWriter>>> {
+    let mut columns: Vec<_> = leaves.root_schema().get_fields().iter().map(|_| Vec::new()).collect();
+    for (leaf, writer) in groups.create_column_writers(group)?.into_iter().enumerate() {
+        columns[leaves.get_column_root_idx(leaf)].push(writer);
+    }
+    Ok(columns)
 }
 
 fn encode_column(
@@ -121,7 +132,7 @@ pub(super) fn slices(rows: &UInt32Array, length: usize) -> impl Iterator<Item = 
 ///
 /// `s` rows drawn from `d` distinct values hold about `s² / 2d` repeats. A dictionary pays when `d` is under an
 /// eighth of the rows, which for this sample size is 16 repeats.
-fn repeats_often(values: &ArrayRef, rows: &UInt32Array) -> Result<bool> {
+pub(super) fn repeats_often(values: &ArrayRef, rows: &UInt32Array) -> Result<bool> {
     let size = 2 * rows.len().isqrt();
     let scatter = ahash::RandomState::with_seeds(1, 2, 3, 4);
     let picks: HashSet<u32> = (0..size).map(|pick| rows.value(scatter.hash_one(pick) as usize % rows.len())).collect();

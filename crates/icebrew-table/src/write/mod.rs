@@ -3,6 +3,7 @@
 mod deletes;
 mod describe;
 mod encode;
+mod export;
 mod file;
 mod settings;
 mod sort;
@@ -11,7 +12,7 @@ mod text;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
@@ -24,11 +25,13 @@ use indexmap::IndexMap;
 
 pub(crate) use self::deletes::position_delete_fields;
 pub(crate) use self::describe::chunk_bounds;
+pub use self::export::write_parquet;
 pub(crate) use self::file::is_full;
 use self::file::{NewFile, Portion};
 pub use self::settings::Codec;
-pub(crate) use self::settings::{CODEC, FileSettings, RowMode, check_properties};
+pub(crate) use self::settings::{FileSettings, RowMode, check_properties};
 pub(crate) use self::sort::sort_keys;
+pub use self::sort::sorted_order;
 pub use self::target::{FileDescription, WriteTarget};
 use crate::{Engine, Result, TableError, cast_exactly};
 
@@ -163,7 +166,7 @@ impl SortedWriter {
             let count = waiting.len() as u32;
             self.push(take_record_batch(&batch, &UInt32Array::from(waiting))?, 0..count);
         }
-        let keys = self.target.sort_keys(&batch)?.map(Arc::new);
+        let keys = if self.target.is_presorted { None } else { self.target.sort_keys(&batch)?.map(Arc::new) };
         let count = partitions.len();
         let writes = partitions.into_iter().enumerate().map(|(number, (partition, rows))| {
             let is_full = more_to_come && rows.len() > chosen.len() / 2;
@@ -218,4 +221,12 @@ pub fn concat_rows(schema: &SchemaRef, mut batches: Vec<RecordBatch>) -> Result<
     }
     let join = |pieces: Vec<ArrayRef>| arrow::compute::concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>());
     Ok(RecordBatch::try_new(Arc::clone(schema), pieces.into_iter().map(join).collect::<Result<_, _>>()?)?)
+}
+
+/// The memory that the rows take. Of a slice, it counts only the part that is shown.
+pub fn bytes_in(rows: &RecordBatch) -> usize {
+    let bytes =
+        |values: &ArrayRef| values.to_data().get_slice_memory_size().unwrap_or_else(|_| values.get_array_memory_size());
+    let text = |values: &ArrayRef| values.as_string_view_opt().map_or(0, |views| views.total_buffer_bytes_used());
+    rows.columns().iter().map(|values| bytes(values) + text(values)).sum()
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 
-pub(crate) const CODEC: &str = "write.parquet.compression-codec";
+const CODEC: &str = "write.parquet.compression-codec";
 const DEFAULT_FILE_SIZE: u64 = 512 << 20;
 
 /// How Parquet files are compressed.
@@ -26,6 +26,13 @@ pub enum Codec {
     Lz4,
     #[serde(alias = "none")]
     Uncompressed,
+}
+
+impl Codec {
+    /// The table property that sets it.
+    pub fn property(self) -> (String, String) {
+        (CODEC.to_owned(), self.to_string())
+    }
 }
 
 impl FromStr for Codec {

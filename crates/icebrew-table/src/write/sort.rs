@@ -1,4 +1,4 @@
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::SortOptions;
 use arrow::row::{RowConverter, Rows, SortField};
 
@@ -13,6 +13,12 @@ pub(crate) fn sort_keys(columns: impl IntoIterator<Item = (ArrayRef, SortOptions
         return Ok(None);
     }
     Ok(Some(RowConverter::new(fields)?.convert_columns(&columns)?))
+}
+
+/// The numbers of the rows in ascending order of `columns`, with nulls last. Equal rows keep their order.
+pub fn sorted_order(columns: &[ArrayRef]) -> Result<UInt32Array> {
+    let keys = sort_keys(columns.iter().map(|values| (values.clone(), SortOptions::new(false, false))))?;
+    Ok(keys.map_or_else(Vec::new, |keys| by_keys(&(0..keys.num_rows() as u32).collect::<Vec<_>>(), &keys)).into())
 }
 
 /// Sorts row numbers by their keys.

@@ -23,6 +23,7 @@ pub struct WriteTarget {
     pub(super) settings: FileSettings,
     /// Whether each row deletes the rows that equal it.
     pub(super) deletes_equal_rows: bool,
+    pub(super) is_presorted: bool,
     /// The token of the files whose rows these are, which the new files must add up to.
     pub(super) inherited: Option<ContentToken>,
 }
@@ -44,6 +45,7 @@ impl WriteTarget {
             order: SortOrder::clone(metadata.default_sort_order()),
             settings: FileSettings::of(table)?,
             deletes_equal_rows: false,
+            is_presorted: false,
             inherited: None,
         })
     }
@@ -51,6 +53,11 @@ impl WriteTarget {
     /// For rows with the same columns that stay outside the table: unpartitioned, unsorted, in `folder`.
     pub fn aside(&self, folder: String) -> Self {
         Self { folder, spec: PartitionSpec::unpartition_spec(), order: SortOrder::unsorted_order(), ..self.clone() }
+    }
+
+    /// For rows that come in the table's order.
+    pub fn presorted(&self) -> Self {
+        Self { is_presorted: true, ..self.clone() }
     }
 
     pub(crate) fn inheriting(&self, token: ContentToken) -> Self {

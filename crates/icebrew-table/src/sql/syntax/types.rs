@@ -127,7 +127,8 @@ impl Words<'_> {
     }
 }
 
-pub(in crate::sql) fn type_name(stored: &Type) -> String {
+/// A column's type as SQL names it.
+pub fn type_name(stored: &Type) -> String {
     let inner = |field: &NestedField| {
         format!("{}{}", type_name(&field.field_type), if field.required { " NOT NULL" } else { "" })
     };

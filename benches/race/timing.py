@@ -1,0 +1,32 @@
+"""Times the command in turn with a peer."""
+
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+from inputs import Inputs
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+class Contest:
+    def __init__(self, inputs: Inputs, rounds: int) -> None:
+        self.inputs, self.rounds = inputs, rounds
+
+    def call(self, project: Path, *arguments: str) -> None:
+        subprocess.run([self.inputs.icebrew, "-C", project, *arguments], check=True, capture_output=True)
+
+    def report(self, label: str, theirs: Callable[[], object], ours: Callable[[], object], rounds: int = 0) -> None:
+        self.compare(label, lambda: seconds(theirs), lambda: seconds(ours), rounds)
+
+    def compare(self, label: str, theirs: Callable[[], float], ours: Callable[[], float], rounds: int = 0) -> None:
+        """Each side returns its own seconds."""
+        turns = [(theirs(), ours()) for _ in range(rounds or self.rounds)]
+        peer, own = (median(times) for times in zip(*turns, strict=True))
+        print(f"| {label} | {peer:.3f} s | {own:.3f} s | {peer / own:.2f}x |")

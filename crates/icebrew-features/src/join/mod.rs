@@ -1,0 +1,260 @@
+//! Training sets: each label row with the feature values that were known at its time.
+
+mod index;
+mod lookup;
+mod manifest;
+
+use std::collections::HashMap;
+use std::str::FromStr;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::error::DataFusionError;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::prelude::DataFrame;
+use futures::TryStreamExt;
+use icebrew_core::Span;
+use icebrew_table::{AsOf, Engine, bytes_in, stream_in_order};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use serde::Serialize;
+use tokio::sync::mpsc::Sender;
+
+use self::index::KeyTypes;
+pub(crate) use self::index::LabelIndex;
+pub(crate) use self::lookup::Lookup;
+pub(crate) use self::manifest::TAG_PREFIX;
+pub use self::manifest::{LabelSource, Labels, Manifest, PinnedSet};
+use crate::store::instants;
+use crate::{FeatureStore, Result, field, in_parallel, invalid};
+
+#[derive(Clone, Debug, Default)]
+pub struct JoinSpec {
+    /// The label column that holds each row's time.
+    pub time: String,
+    pub sets: Vec<SetChoice>,
+    /// The label column for `KEY` or `SET.KEY`, where the names differ.
+    pub keys: IndexMap<String, String>,
+    /// Takes only values from before a label's time, and none from that very instant.
+    pub strict: bool,
+    /// Reads the sets as they were stored then.
+    pub as_of: Option<AsOf>,
+    /// In place of each set's own.
+    pub ttl: Option<Span>,
+    /// Names each feature `SET__FEATURE`.
+    pub prefixes: bool,
+}
+
+/// Written `SET` for all of its features, or `SET:a,b`.
+#[derive(Clone, Debug)]
+pub struct SetChoice {
+    pub name: String,
+    pub features: Vec<String>,
+}
+
+impl FromStr for SetChoice {
+    type Err = std::convert::Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (name, features) = text.split_once(':').unwrap_or((text, ""));
+        Ok(Self {
+            name: name.to_owned(),
+            features: features.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect(),
+        })
+    }
+}
+
+/// How well one set served the labels. An age is the time from a value's timestamp to its label's.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct MatchReport {
+    pub set: String,
+    pub labels: u64,
+    pub matched: u64,
+    /// The labels whose newest value was older than the `ttl`.
+    pub expired: u64,
+    pub match_rate: Option<f64>,
+    pub mean_age_seconds: Option<f64>,
+    pub max_age_seconds: Option<f64>,
+    #[serde(skip)]
+    ages: i128,
+    #[serde(skip)]
+    oldest: i64,
+}
+
+impl MatchReport {
+    fn count_match(&mut self, age: i64) {
+        (self.matched, self.ages, self.oldest) = (self.matched + 1, self.ages + i128::from(age), self.oldest.max(age));
+    }
+
+    fn add(&mut self, other: &Self) {
+        (self.labels, self.matched, self.expired) =
+            (self.labels + other.labels, self.matched + other.matched, self.expired + other.expired);
+        (self.ages, self.oldest) = (self.ages + other.ages, self.oldest.max(other.oldest));
+        self.match_rate = (self.labels > 0).then(|| self.matched as f64 / self.labels as f64);
+        self.mean_age_seconds = (self.matched > 0).then(|| self.ages as f64 / self.matched as f64 / 1e6);
+        self.max_age_seconds = (self.matched > 0).then(|| self.oldest as f64 / 1e6);
+    }
+}
+
+/// A join that is planned, and runs as its rows are read.
+pub struct TrainingSet {
+    /// [`FeatureStore::pin`] keeps it usable for good.
+    pub manifest: Manifest,
+    labels: DataFrame,
+    schema: SchemaRef,
+    /// Each with the label columns of its key.
+    lookups: Vec<(Arc<Lookup>, KeyTypes)>,
+    reports: Arc<Mutex<Vec<MatchReport>>>,
+}
+
+impl FeatureStore {
+    pub async fn join(&self, labels: Labels, spec: &JoinSpec) -> Result<TrainingSet> {
+        let (labels, source) = self.open_labels(labels).await?;
+        self.prepare(self.plan(spec, labels.schema().as_arrow(), source).await?, labels).await
+    }
+
+    /// The same rows as when `manifest` was made, or with other `labels`, their rows from the same snapshots.
+    pub async fn join_again(&self, manifest: &Manifest, labels: Option<Labels>) -> Result<TrainingSet> {
+        let (rows, labels) = match labels {
+            Some(labels) => self.open_labels(labels).await?,
+            None => self.reopen_labels(manifest.labels.as_ref()).await?,
+        };
+        self.prepare(Manifest { labels, ..manifest.clone() }, rows).await
+    }
+
+    async fn prepare(&self, manifest: Manifest, labels: DataFrame) -> Result<TrainingSet> {
+        let (given, mut lookups) = (labels.schema().as_arrow(), Vec::new());
+        let mut fields =
+            given.fields().iter().map(|field| (Field::clone(field), "the labels".to_owned())).collect_vec();
+        for pinned in &manifest.sets {
+            let set = self.set(&pinned.name).await?.as_of(&AsOf::Snapshot(pinned.snapshot_id))?;
+            let (columns, wait) = (
+                pinned.columns.values().cloned().collect(),
+                pinned.delay.map_or(0, Span::micros) + i64::from(manifest.strict),
+            );
+            let lookup =
+                Lookup { engine: self.engine().clone(), set, columns, wait, ttl: pinned.ttl.map(Span::micros) };
+            let mut key = lookup.key_types()?;
+            for (name, data_type) in &mut key {
+                let column = field(given, pinned.key.get(name).unwrap_or(name))?;
+                // 12.0 would be sought as "12.0".
+                if column.data_type().is_floating() && !data_type.is_numeric() {
+                    return invalid(format!(
+                        "the labels' `{}` holds floats, and the key `{name}` of `{}` is {data_type}",
+                        column.name(),
+                        pinned.name
+                    ));
+                }
+                name.clone_from(column.name());
+            }
+            let stored = lookup.stream(&[], &lookup.columns)?.schema();
+            let outputs = pinned
+                .columns
+                .keys()
+                .zip(stored.fields())
+                .map(|(name, field)| Field::new(name, field.data_type().clone(), true));
+            fields.extend(outputs.map(|field| (field, format!("`{}`", pinned.name))));
+            lookups.push((Arc::new(lookup), key));
+        }
+        let mut owners = HashMap::new();
+        for (field, owner) in &fields {
+            if let Some(other) = owners.insert(field.name().to_lowercase(), owner) {
+                let ways = "pass --prefix to name features SET__FEATURE, or choose features with --use SET:a,b";
+                return invalid(format!("{other} and {owner} both have a column `{}`; {ways}", field.name()));
+            }
+        }
+        let schema = Arc::new(Schema::new(fields.into_iter().map(|(field, _)| field).collect_vec()));
+        let reports =
+            manifest.sets.iter().map(|set| MatchReport { set: set.name.clone(), ..MatchReport::default() }).collect();
+        Ok(TrainingSet { manifest, labels, schema, lookups, reports: Arc::new(Mutex::new(reports)) })
+    }
+}
+
+impl TrainingSet {
+    /// One row per label, in the labels' order: their columns, then the features.
+    pub fn rows(&self) -> SendableRecordBatchStream {
+        let mut stream = RecordBatchReceiverStreamBuilder::new(Arc::clone(&self.schema), 2);
+        let (manifest, labels, schema) = (self.manifest.clone(), self.labels.clone(), Arc::clone(&self.schema));
+        let (join, out) = (
+            Self { manifest, labels, schema, lookups: self.lookups.clone(), reports: Arc::clone(&self.reports) },
+            stream.tx(),
+        );
+        stream.spawn(async move { join.run(out).await.map_err(|error| DataFusionError::External(error.into())) });
+        stream.build()
+    }
+
+    /// It is complete once the rows have been read.
+    pub fn reports(&self) -> Vec<MatchReport> {
+        self.reports.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    async fn run(self, out: Sender<datafusion::error::Result<RecordBatch>>) -> Result<()> {
+        let (engine, mut bytes_per_label) = (&self.lookups[0].0.engine, 0);
+        for (lookup, _) in &self.lookups {
+            bytes_per_label += lookup.bytes_per_label().await?;
+        }
+        let mut reports = self
+            .reports()
+            .into_iter()
+            .map(|report| MatchReport { set: report.set, ..MatchReport::default() })
+            .collect_vec();
+        let mut labels = stream_in_order(self.labels.clone()).await?;
+        while let Some(chunk) = next_chunk(engine, &mut labels, bytes_per_label).await? {
+            let times =
+                instants(&self.manifest.time, &joined_column(&chunk, &self.manifest.time)?, self.manifest.timezone)?;
+            let (mut found, mut indexes) = (Vec::new(), HashMap::new());
+            for ((lookup, key), report) in self.lookups.iter().zip(&mut reports) {
+                if !indexes.contains_key(key) {
+                    let columns: Vec<_> = key.iter().map(|(name, _)| joined_column(&chunk, name)).try_collect()?;
+                    indexes.insert(key, Arc::new(LabelIndex::new(key.clone(), &columns, &times)?));
+                }
+                let own = lookup.find(&indexes[key]).await?;
+                report.add(&own.report);
+                found.push(own);
+            }
+            drop((indexes, times));
+            self.reports.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&reports);
+
+            let (found, mut next) = (Arc::new(found), 0);
+            let job = |labels: RecordBatch| {
+                let (found, schema, first) = (Arc::clone(&found), Arc::clone(&self.schema), next);
+                next += labels.num_rows();
+                async move {
+                    let features: Vec<_> =
+                        found.iter().map(|found| found.columns(first, labels.num_rows())).flatten_ok().try_collect()?;
+                    Ok(RecordBatch::try_new(schema, [labels.columns(), &features].concat())?)
+                }
+            };
+            let mut batches = in_parallel(chunk.into_iter().map(job).collect(), 4 * engine.settings().cores);
+            while let Some(batch) = batches.try_next().await? {
+                if out.send(Ok(batch)).await.is_err() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// As many rows as fit in memory with what is looked up for them.
+pub(crate) async fn next_chunk(
+    engine: &Engine,
+    rows: &mut SendableRecordBatchStream,
+    bytes_per_row: usize,
+) -> Result<Option<Vec<RecordBatch>>> {
+    // One array holds 2 GiB of text.
+    let (most, mut chunk, mut bytes) = ((engine.settings().memory_limit / 2).min(2 << 30), Vec::new(), 0);
+    while bytes < most {
+        let Some(batch) = rows.try_next().await? else { break };
+        bytes += bytes_in(&batch) + batch.num_rows() * bytes_per_row;
+        chunk.push(batch);
+    }
+    Ok((!chunk.is_empty()).then_some(chunk))
+}
+
+pub(crate) fn joined_column(chunk: &[RecordBatch], name: &str) -> Result<ArrayRef> {
+    let name = field(chunk[0].schema_ref(), name)?.name().as_str();
+    Ok(arrow::compute::concat(&chunk.iter().map(|batch| batch[name].as_ref()).collect_vec())?)
+}

@@ -1,0 +1,43 @@
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, TimestampMicrosecondArray};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use icebrew_core::Zone;
+use icebrew_table::timestamp_type;
+
+use crate::{FeatureError, Result};
+
+/// A column of timestamps, dates or their text, as instants cut to microseconds. One with no offset is in `zone`.
+pub(crate) fn instants(name: &str, values: &ArrayRef, zone: Zone) -> Result<TimestampMicrosecondArray> {
+    let problem = |problem: String| {
+        FeatureError::Unusable(format!("column `{name}` must hold times, such as 2026-03-01T12:00:00Z: {problem}"))
+    };
+    let cast = |values: &ArrayRef, to: &DataType| {
+        cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })
+            .map_err(|error| problem(error.to_string()))
+    };
+    let (micros, is_local): (Int64Array, _) = match values.data_type() {
+        DataType::Timestamp(TimeUnit::Nanosecond, own) => (
+            cast(values, &DataType::Int64)?.as_primitive::<Int64Type>().unary(|nanos| nanos.div_euclid(1000)),
+            own.is_none(),
+        ),
+        other => {
+            let (to, is_local) = match other {
+                DataType::Timestamp(_, own) => (DataType::Timestamp(TimeUnit::Microsecond, own.clone()), own.is_none()),
+                DataType::Date32 | DataType::Date64 => (DataType::Timestamp(TimeUnit::Microsecond, None), true),
+                DataType::Dictionary(_, plain) => return instants(name, &cast(values, plain)?, zone),
+                text if text.is_string() || text.is_null() => (timestamp_type(zone), false),
+                other => return Err(problem(format!("it has the type {other}"))),
+            };
+            (cast(&cast(values, &to)?, &DataType::Int64)?.as_primitive().clone(), is_local)
+        }
+    };
+    let in_zone =
+        |local| chrono::DateTime::from_timestamp_micros(local).and_then(|time| zone.instant(time.naive_utc()));
+    let micros = match is_local && zone != Zone::UTC {
+        true => {
+            micros.try_unary(|local| in_zone(local).ok_or_else(|| problem(format!("one does not exist in {zone}"))))?
+        }
+        false => micros,
+    };
+    Ok(micros.reinterpret_cast().with_data_type(timestamp_type(zone)))
+}

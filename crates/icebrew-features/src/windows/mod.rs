@@ -1,0 +1,207 @@
+//! Declared window aggregates.
+//!
+//! Each arrival day of the input is reduced once, to partial aggregates per key and event day, which are stored. A
+//! run sorts those of its windows by key once, and then each day is a pass over neighbouring rows, with no hashing.
+
+mod groups;
+mod items;
+mod measure;
+mod partials;
+mod sweep;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{Expr, cast, lit, when};
+use futures::StreamExt;
+use iceberg::spec::DataFile;
+use icebrew_core::{ARRIVAL_DAY, Day, Fingerprint};
+use icebrew_metadata::RECORDS_FOLDER;
+use icebrew_table::{Engine, Table, check_repeatable, column, day_literal, storable_type, timestamp_type};
+use indexmap::IndexSet;
+use itertools::Itertools;
+
+use self::measure::Measure;
+pub use self::partials::PARTIALS_FOLDER;
+use self::partials::{Part, Partials};
+use self::sweep::Sweep;
+use crate::{
+    DAY, FeatureSetSpec, Input, Op, Result, StagedDay, TIMESTAMP, Timeline, Window, field, in_parallel, invalid,
+};
+
+/// Days share one sort as long as they lie within this many days, or within their window.
+const SHORTEST_SPAN: i32 = 64;
+
+/// A set's aggregates, compiled for its input.
+pub(crate) struct Windows {
+    engine: Engine,
+    input: Input,
+    key: Vec<String>,
+    /// The number of different `by` columns.
+    buckets: usize,
+    measures: Vec<Measure>,
+    longest: Window,
+    /// What is read of each row: its key, buckets, time and arrival day, then a value per measure.
+    selected: Vec<Expr>,
+    /// Stands for all that decides the partial aggregates of some rows.
+    definition: Fingerprint,
+}
+
+impl Windows {
+    pub(crate) fn compile(spec: &FeatureSetSpec, engine: &Engine, input: &Input) -> Result<Self> {
+        let schema = input.rows.schema().as_arrow();
+        let plain = |name: &str| {
+            let field = field(schema, name)?;
+            Ok::<_, crate::FeatureError>((
+                cast(column(field.name()), storable_type(name, field.data_type())?),
+                field.data_type(),
+            ))
+        };
+        let comparable = |name: &str| match plain(name)? {
+            (_, data_type) if data_type.is_nested() => {
+                invalid(format!("`{name}` is a list, map or struct, which cannot be a key or bucket"))
+            }
+            (value, _) => Ok(value),
+        };
+        let longest =
+            spec.aggregate.values().flat_map(|aggregate| &aggregate.windows).max().copied().unwrap_or(Window::All);
+        spec.aggregate
+            .values()
+            .flat_map(|aggregate| &aggregate.windows)
+            .try_for_each(|&window| input.visible(window, Day::MIN, engine.zone()).map(drop))?;
+        let buckets: IndexSet<_> = spec.aggregate.values().filter_map(|aggregate| aggregate.by.as_deref()).collect();
+        let mut selected: Vec<_> = spec.key.iter().map(|name| comparable(name)).try_collect()?;
+        for name in &buckets {
+            selected.push(cast(comparable(name)?, DataType::Utf8));
+        }
+        let (time, arrival) = match &input.timeline {
+            Timeline::Events { time } => (column(time), column(ARRIVAL_DAY)),
+            Timeline::Features => (column(TIMESTAMP), column(DAY)),
+            Timeline::Untimed => (lit(0i64), day_literal(Day::MIN)),
+        };
+        selected.extend([cast(time, timestamp_type(engine.zone())), arrival]);
+
+        let mut measures = Vec::new();
+        for (name, aggregate) in &spec.aggregate {
+            if input.timeline == Timeline::Untimed
+                && matches!(aggregate.op, Op::First | Op::Last | Op::LastK | Op::TimeSinceLast)
+            {
+                return invalid(format!("`{name}` needs times, which only an action table or a feature set has"));
+            }
+            let (mut value, data_type) =
+                aggregate.column.as_deref().map_or(Ok((lit(true), &DataType::Boolean)), plain)?;
+            if let Some(sql) = &aggregate.filter {
+                let condition = engine.parse_condition(sql, schema)?;
+                check_repeatable(&condition)?;
+                value = when(condition, value).end()?;
+            }
+            let bucket = aggregate.by.as_deref().and_then(|by| buckets.get_index_of(by));
+            measures.push(Measure::new(name, aggregate, storable_type(name, data_type)?, bucket)?);
+            selected.push(value);
+        }
+        let selected = selected
+            .into_iter()
+            .enumerate()
+            .map(|(position, value)| value.alias(format!("__icebrew_{position}")))
+            .collect();
+        let columns = input.table.as_ref().map(|table| table.schema().as_struct());
+        let definition = Fingerprint::of(&(
+            partials::FORMAT,
+            &spec.key,
+            &spec.aggregate,
+            engine.zone(),
+            columns,
+            format!("{:?}", input.timeline),
+        ));
+        Ok(Self {
+            engine: engine.clone(),
+            input: input.clone(),
+            key: spec.key.clone(),
+            buckets: buckets.len(),
+            measures,
+            longest,
+            selected,
+            definition,
+        })
+    }
+
+    /// The key and the aggregates.
+    pub(crate) fn no_rows(self: &Arc<Self>) -> Result<RecordBatch> {
+        Sweep::new(self, Vec::new())?.rows_of(Day::MIN)
+    }
+
+    pub(crate) async fn rows_of(self: &Arc<Self>, day: Day) -> Result<Vec<RecordBatch>> {
+        let folder = tempfile::tempdir()
+            .or_else(|error| crate::unusable(format!("could not make a temporary folder: {error}")))?;
+        let parts = Partials::open(self, icebrew_io::resolve(folder.path(), "")).await?.covering(day, day).await?;
+        let (shares, mut rows) = (self.shares(&parts), Vec::new());
+        for share in 0..shares {
+            rows.push(Sweep::load(self, &parts, share, shares).await?.rows_of(day)?);
+        }
+        Ok(rows)
+    }
+
+    /// `write` gets the rows of a day in order of key: all at once if memory allows, or else in shares.
+    pub(crate) async fn stage<F>(
+        self: &Arc<Self>,
+        days: &[Day],
+        table: &Table,
+        write: impl Fn(Day, RecordBatch) -> F + Send + Sync + 'static,
+        on_day: &(dyn Fn() + Sync),
+    ) -> Result<Vec<StagedDay>>
+    where
+        F: Future<Output = Result<Vec<DataFile>>> + Send + 'static,
+    {
+        let folder = format!("{}/{RECORDS_FOLDER}/{PARTIALS_FOLDER}", table.metadata().location());
+        let (partials, write) = (Partials::open(self, folder).await?, Arc::new(write));
+        let mut staged: BTreeMap<_, _> = days.iter().map(|&day| (day, Ok(Vec::new()))).collect();
+        let (days, mut failed) = (staged.keys().copied().collect_vec(), Vec::new());
+        let mut rest = &days[..];
+        while let Some(&first) = rest.first() {
+            let span;
+            (span, rest) = rest
+                .split_at(rest.partition_point(|&day| self.longest.first_day(day).min(day - SHORTEST_SPAN) <= first));
+            let mut record = |day: Day, files: Result<Vec<DataFile>, _>| match (staged.get_mut(&day), files) {
+                (Some(Ok(all)), Ok(files)) => all.extend(files),
+                (Some(outcome), Err(error)) => {
+                    failed.extend(std::mem::replace(outcome, Err(error)).unwrap_or_default())
+                }
+                (_, files) => failed.extend(files.unwrap_or_default()),
+            };
+            let swept = async {
+                let parts = partials.covering(first, span[span.len() - 1]).await?;
+                let shares = self.shares(&parts);
+                for share in 0..shares {
+                    let sweep = Arc::new(Sweep::load(self, &parts, share, shares).await?);
+                    let job = |&day: &Day| {
+                        let (sweep, write) = (Arc::clone(&sweep), Arc::clone(&write));
+                        async move { write(day, sweep.rows_of(day)?).await }
+                    };
+                    let mut written = in_parallel(span.iter().map(job).collect(), self.engine.lanes() + 1)
+                        .zip(futures::stream::iter(span));
+                    while let Some((files, &day)) = written.next().await {
+                        record(day, files.map_err(Arc::new));
+                        (share == 0).then(on_day);
+                    }
+                }
+                Ok(())
+            };
+            if let Err(error) = swept.await.map_err(Arc::new) {
+                span.iter().for_each(|&day| record(day, Err(Arc::clone(&error))));
+            }
+        }
+        self.engine.discard(failed.iter().map(DataFile::file_path).collect_vec()).await?;
+        partials.keep_for(days.last().copied().unwrap_or(Day::MIN)).await?;
+        Ok(staged.into_iter().collect())
+    }
+
+    /// Into how many shares the keys must be split for one to fit in memory, with its copies and results.
+    fn shares(&self, parts: &[Part]) -> usize {
+        let copies = 4 + 2 * self.engine.lanes();
+        (parts.iter().map(|part| part.bytes).sum::<usize>())
+            .div_ceil((self.engine.settings().memory_limit / copies).min(1 << 30))
+            .max(1)
+    }
+}

@@ -1,0 +1,210 @@
+//! Partial aggregates of the input's arrival days, stored beside the set's table.
+//!
+//! They are a cache, named by a token of the definition and of the day's files, so a stale one is never found.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Date32Array, RecordBatch};
+use arrow::compute::{filter_record_batch, take_arrays};
+use arrow::datatypes::TimestampMicrosecondType;
+use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use datafusion::prelude::DataFrame;
+use futures::TryStreamExt;
+use iceberg::spec::PrimitiveLiteral;
+use icebrew_core::{ARRIVAL_DAY, Day, Fingerprint};
+use icebrew_table::{
+    ContentToken, LiveFile, Selection, SortedWriter, StoredFile, Table, bytes_in, concat_rows, stream_in_order,
+};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::Windows;
+use super::groups::Groups;
+use crate::{DAY, Result, Timeline, in_parallel};
+
+/// Within the folder of a table's records.
+pub const PARTIALS_FOLDER: &str = "partials";
+/// Part of every token, so that files of another format are passed over and then deleted.
+pub(super) const FORMAT: u32 = 1;
+
+/// A file of partial aggregates. Its columns are the key, the buckets, the event day, the arrival day and the states.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Part {
+    pub(super) location: String,
+    /// In memory.
+    pub(super) bytes: usize,
+}
+
+/// Rows of the input that change together.
+#[derive(Clone)]
+struct Piece {
+    token: String,
+    arrival: Day,
+    event_days: RangeInclusive<Day>,
+    /// `None` for an input that is no table.
+    files: Option<Vec<StoredFile>>,
+}
+
+pub(super) struct Partials {
+    windows: Arc<Windows>,
+    folder: String,
+    pieces: Vec<Piece>,
+}
+
+impl Partials {
+    pub(super) async fn open(windows: &Arc<Windows>, folder: String) -> Result<Self> {
+        let whole = Piece {
+            token: uuid::Uuid::new_v4().to_string(),
+            arrival: Day::MIN,
+            event_days: Day::MIN..=Day::MAX,
+            files: None,
+        };
+        let pieces = if let Some(table) = &windows.input.table { windows.pieces(table).await? } else { vec![whole] };
+        Ok(Self { windows: Arc::clone(windows), folder, pieces })
+    }
+
+    /// All that the days from `first` to `last` can see, in order of arrival. What is not stored yet is computed.
+    pub(super) async fn covering(&self, first: Day, last: Day) -> Result<Vec<Part>> {
+        let start = self.windows.longest.first_day(first);
+        let is_seen = |piece: &&Piece| {
+            piece.arrival <= last && *piece.event_days.start() <= last && *piece.event_days.end() >= start
+        };
+        let job = |piece: &Piece| Arc::clone(&self.windows).parts_of(piece.clone(), self.folder.clone());
+        in_parallel(self.pieces.iter().filter(is_seen).map(job).collect(), 2 * self.windows.engine.lanes())
+            .try_concat()
+            .await
+    }
+
+    /// Deletes what no day from `day` on needs.
+    pub(super) async fn keep_for(&self, day: Day) -> Result<()> {
+        let (engine, start) = (&self.windows.engine, self.windows.longest.first_day(day));
+        let needed = self.pieces.iter().filter(|piece| piece.files.is_some() && *piece.event_days.end() >= start);
+        let needed: HashSet<_> = needed.map(|piece| piece.token.as_str()).collect();
+        let files = engine.storage().list(&self.folder).await?;
+        let is_needed = |location: &&str| {
+            location
+                .rsplit('/')
+                .next()
+                .and_then(|name| name.split('.').next())
+                .is_some_and(|token| needed.contains(token))
+        };
+        Ok(engine
+            .discard(
+                files.iter().map(|file| file.location.as_str()).filter(|location| !is_needed(location)).collect_vec(),
+            )
+            .await?)
+    }
+}
+
+impl Windows {
+    async fn pieces(&self, table: &Table) -> Result<Vec<Piece>> {
+        let (time, arrival) = match &self.input.timeline {
+            Timeline::Events { time } => (time.as_str(), ARRIVAL_DAY),
+            Timeline::Features => (DAY, DAY),
+            Timeline::Untimed => ("", ""),
+        };
+        let days = |file: &LiveFile, name: &str| {
+            let range =
+                table.schema().field_by_name(name).map(|column| file.entry.column_range(column)).unwrap_or_default();
+            let day = |bound| match bound {
+                PrimitiveLiteral::Int(days) => Some(Day::from_epoch_days(days)),
+                PrimitiveLiteral::Long(instant) => Some(self.engine.zone().day_of(instant)),
+                _ => None,
+            };
+            (range.lower.and_then(day).unwrap_or(Day::MIN), range.upper.and_then(day).unwrap_or(Day::MAX))
+        };
+        let mut arrivals = BTreeMap::<_, Vec<_>>::new();
+        for file in table.plan(&Selection::All).await?.files.into_iter().filter(|file| file.entry.records() > 0) {
+            arrivals.entry(days(&file, arrival).0).or_default().push(file);
+        }
+        let piece = |(arrival, files): (Day, Vec<LiveFile>)| {
+            let (first, last) = files
+                .iter()
+                .map(|file| days(file, time))
+                .fold((Day::MAX, Day::MIN), |a, b| (a.0.min(b.0), a.1.max(b.1)));
+            let token = Fingerprint::of(&(self.definition, files.iter().map(LiveFile::token).sum::<ContentToken>()))
+                .to_string();
+            Ok(Piece { token, arrival, event_days: first..=last, files: Some(StoredFile::all(table, &files)?) })
+        };
+        arrivals.into_iter().map(piece).collect()
+    }
+
+    async fn parts_of(self: Arc<Self>, piece: Piece, folder: String) -> Result<Vec<Part>> {
+        let (storage, index) = (self.engine.storage(), format!("{folder}/{}.json", piece.token));
+        if let Some(parts) =
+            storage.read(&index).await.ok().and_then(|json| serde_json::from_slice::<Vec<Part>>(&json).ok())
+            && futures::future::try_join_all(parts.iter().map(|part| storage.exists(&part.location)).collect_vec())
+                .await?
+                .iter()
+                .all(|is_there| *is_there)
+        {
+            return Ok(parts);
+        }
+        let rows = match (piece.files, &self.input.table) {
+            (Some(files), Some(table)) => self.engine.read_files(table.schema(), files)?,
+            _ => self.input.rows.clone(),
+        };
+        let (mut batches, mut parts) = (stream_in_order(self.select(rows)?).await?, Vec::new());
+        let (mut held, mut bytes, mut is_done) = (Vec::new(), 0, false);
+        while !is_done {
+            let batch = batches.try_next().await?;
+            (is_done, bytes) = (batch.is_none(), bytes + batch.as_ref().map_or(0, bytes_in));
+            held.extend(batch);
+            if is_done || bytes > SortedWriter::capacity(&self.engine) / 4 {
+                let reduced = self.reduce(&concat_rows(&batches.schema(), std::mem::take(&mut held))?)?;
+                let location = format!("{folder}/{}.{}.arrow", piece.token, uuid::Uuid::new_v4().simple());
+                let options =
+                    IpcWriteOptions::default().try_with_compression(Some(arrow::ipc::CompressionType::LZ4_FRAME))?;
+                let mut writer = StreamWriter::try_new_with_options(Vec::new(), reduced.schema_ref(), options)?;
+                writer.write(&reduced)?;
+                storage.create(&location, writer.into_inner()?).await?;
+                parts.push(Part { location, bytes: bytes_in(&reduced) });
+                bytes = 0;
+            }
+        }
+        storage.replace(&index, serde_json::json!(parts).to_string()).await?;
+        Ok(parts)
+    }
+
+    fn select(&self, rows: DataFrame) -> Result<DataFrame> {
+        Ok(rows.select(self.selected.clone())?)
+    }
+
+    pub(super) fn no_partials(&self) -> Result<RecordBatch> {
+        self.reduce(&RecordBatch::new_empty(Arc::clone(self.select(self.input.rows.clone())?.schema().inner())))
+    }
+
+    /// `rows` has the columns of `selected`.
+    fn reduce(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let time = self.key.len() + self.buckets;
+        // A null key matches nothing in a join, so it gets no row.
+        let needed = rows.columns()[..self.key.len()]
+            .iter()
+            .chain(&rows.columns()[time..time + 2])
+            .map(|values| values.logical_nulls());
+        let rows = match needed.fold(None, |all, nulls| arrow::buffer::NullBuffer::union(all.as_ref(), nulls.as_ref()))
+        {
+            Some(nulls) => filter_record_batch(rows, &nulls.into_inner().into())?,
+            None => rows.clone(),
+        };
+        let (times, arrivals, mut day_of) = (rows.column(time), rows.column(time + 1), self.engine.zone().day_finder());
+        let event_days: ArrayRef = match self.input.timeline {
+            Timeline::Events { .. } => {
+                let instants = times.as_primitive::<TimestampMicrosecondType>().values().iter();
+                Arc::new(Date32Array::from_iter_values(instants.map(|&instant| day_of(instant).epoch_days())))
+            }
+            _ => Arc::clone(arrivals),
+        };
+        let grouping = [&rows.columns()[..time], &[event_days, Arc::clone(arrivals)]].concat();
+        let groups = Groups::of_equal(&grouping)?;
+        let mut columns = take_arrays(&grouping, &groups.firsts(), None)?;
+        for (measure, values) in self.measures.iter().zip(&rows.columns()[time + 2..]) {
+            columns.extend(measure.merge(&measure.prepare(measure.of_rows(values, times)?)?, &groups)?);
+        }
+        Ok(RecordBatch::try_from_iter_with_nullable(
+            columns.into_iter().enumerate().map(|(position, values)| (position.to_string(), values, true)),
+        )?)
+    }
+}

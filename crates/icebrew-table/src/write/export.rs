@@ -1,0 +1,86 @@
+//! A stream of rows as one Parquet file, encoded on every core.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::datatypes::FieldRef;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowWriterOptions, compute_leaves};
+use parquet::basic::Compression;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+
+use super::encode::{ROWS_PER_GROUP, column_writers, repeats_often};
+use crate::Result;
+
+/// Keeps the order of the rows.
+pub async fn write_parquet(
+    mut rows: SendableRecordBatchStream,
+    out: impl Write + Send,
+    memory_limit: usize,
+) -> Result<()> {
+    let (schema, most_bytes) = (rows.schema(), (memory_limit / 16).min(256 << 20));
+    let mut batches = next_group(&mut rows, most_bytes).await?;
+    let column =
+        |batches: &[RecordBatch], at| batches.iter().map(|batch| Arc::clone(batch.column(at))).collect::<Vec<_>>();
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(Default::default()))
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_write_batch_size(4096)
+        .set_data_page_row_count_limit(ROWS_PER_GROUP / 4);
+    for (at, field) in
+        schema.fields().iter().enumerate().filter(|(_, field)| !field.data_type().is_nested() && !batches.is_empty())
+    {
+        let values = arrow::compute::concat(&column(&batches, at).iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        let repeats = repeats_often(&values, &UInt32Array::from_iter_values(0..values.len() as u32))?;
+        properties = properties.set_column_dictionary_enabled(ColumnPath::new(vec![field.name().clone()]), repeats);
+    }
+    // Without Arrow's own schema, readers see plain strings and not the views that a scan uses.
+    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+    let (mut file, groups) =
+        ArrowWriter::try_new_with_options(out, Arc::clone(&schema), options)?.into_serialized_writer()?;
+    while !batches.is_empty() {
+        let writers = column_writers(&groups, file.schema_descr(), file.flushed_row_groups().len())?;
+        let encode = |(at, writers): (usize, Vec<_>)| {
+            let (field, pieces) = (Arc::clone(&schema.fields()[at]), column(&batches, at));
+            SpawnedTask::spawn(async move { encode_column(&field, pieces, writers) })
+        };
+        let tasks: Vec<_> = writers.into_iter().enumerate().map(encode).collect();
+        drop(batches);
+        batches = next_group(&mut rows, most_bytes).await?;
+        let mut chunks = Vec::new();
+        for task in tasks {
+            chunks.extend(task.join_unwind().await??);
+        }
+        let mut group = file.next_row_group()?;
+        chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+        group.close()?;
+    }
+    Ok(file.close().map(drop)?)
+}
+
+async fn next_group(rows: &mut SendableRecordBatchStream, most_bytes: usize) -> Result<Vec<RecordBatch>> {
+    let (mut batches, mut count, mut bytes) = (Vec::new(), 0, 0);
+    while count < 2 * ROWS_PER_GROUP && bytes < most_bytes {
+        let Some(batch) = rows.try_next().await? else { break };
+        count += batch.num_rows();
+        bytes += super::bytes_in(&batch);
+        batches.extend((batch.num_rows() > 0).then_some(batch));
+    }
+    Ok(batches)
+}
+
+fn encode_column(
+    field: &FieldRef,
+    pieces: Vec<ArrayRef>,
+    mut writers: Vec<ArrowColumnWriter>,
+) -> Result<Vec<ArrowColumnChunk>> {
+    for values in pieces {
+        writers.iter_mut().zip(compute_leaves(field, &values)?).try_for_each(|(writer, leaf)| writer.write(&leaf))?;
+    }
+    Ok(writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?)
+}
