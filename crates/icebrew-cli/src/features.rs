@@ -108,7 +108,7 @@ pub(crate) struct JoinCall {
     time: Option<String>,
     /// The sets, each as SET or SET:FEATURE,FEATURE
     #[arg(long = "use", value_name = "SET", num_args = 1.., required_unless_present = "manifest")]
-    sets: Vec<SetChoice>,
+    sets: Vec<String>,
     /// The labels' column for a key of another name
     #[arg(long, value_name = "[SET.]KEY=COLUMN", value_parser = pair)]
     key: Vec<(String, String)>,
@@ -236,16 +236,12 @@ impl JoinCall {
             (None, labels) => {
                 let (time, as_of) =
                     (self.time.unwrap_or_default(), instant(project, self.as_of.as_ref()).await?.map(point));
+                // A comma after a `:` separates features, and any other separates sets.
+                let sets = self.sets.iter().flat_map(|set| set.split(|char| char == ',' && !set.contains(':')));
+                let sets = sets.map(str::parse::<SetChoice>).collect::<Result<_, _>>()?;
                 let keys = self.key.into_iter().collect();
-                let spec = JoinSpec {
-                    time,
-                    sets: self.sets,
-                    keys,
-                    strict: self.strict,
-                    as_of,
-                    ttl: self.ttl,
-                    prefixes: self.prefix,
-                };
+                let spec =
+                    JoinSpec { time, sets, keys, strict: self.strict, as_of, ttl: self.ttl, prefixes: self.prefix };
                 store.join(labels.context("there are no labels")?, &spec).await
             }
         };

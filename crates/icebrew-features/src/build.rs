@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::lit;
 use datafusion::prelude::DataFrame;
@@ -9,7 +10,9 @@ use datafusion::scalar::ScalarValue;
 use futures::StreamExt;
 use iceberg::spec::DataFile;
 use icebrew_core::Day;
-use icebrew_table::{Engine, Layout, StoredFile, Table, TableName, WriteTarget, check_repeatable, column, day_literal};
+use icebrew_table::{
+    Engine, Layout, SortedWriter, StoredFile, Table, TableName, WriteTarget, check_repeatable, column,
+};
 use itertools::Itertools;
 
 use crate::keys::check_keys;
@@ -56,11 +59,8 @@ impl FeatureSetSpec {
     ) -> Result<Vec<StagedDay>> {
         let target = WriteTarget::data(table)?;
         if let Some(windows) = self.aggregates(engine, inputs)? {
-            let (set, engine, target) = (self.clone(), engine.clone(), target.presorted());
-            let write = move |day, rows| {
-                let (rows, engine, target) = (set.complete_batch(&engine, rows, day), engine.clone(), target.clone());
-                async move { Ok(engine.write(&target, rows?).await?) }
-            };
+            let (set, engine, target) = (Arc::new(self.clone()), engine.clone(), target.presorted());
+            let write = move |day, rows| Arc::clone(&set).write_aggregates(engine.clone(), target.clone(), day, rows);
             return windows.stage(days, table, write, on_day).await;
         }
         // A query uses every core while it runs, and none while it is planned or its files are synced.
@@ -96,8 +96,30 @@ impl FeatureSetSpec {
         self.from.as_ref().map(|from| Windows::compile(self, engine, input(inputs, from)?).map(Arc::new)).transpose()
     }
 
-    fn complete_batch(&self, engine: &Engine, rows: arrow::array::RecordBatch, day: Day) -> Result<DataFrame> {
-        self.complete(engine, engine.session().read_batch(rows)?, day)
+    async fn write_aggregates(
+        self: Arc<Self>,
+        engine: Engine,
+        target: WriteTarget,
+        day: Day,
+        rows: RecordBatch,
+    ) -> Result<Vec<DataFile>> {
+        if !self.derived.is_empty() {
+            return Ok(engine.write(&target, self.complete(&engine, engine.session().read_batch(rows)?, day)?).await?);
+        }
+        // Planning a query would take longer than most days do.
+        let mut columns = rows
+            .schema_ref()
+            .fields()
+            .iter()
+            .map(|field| field.name().as_str())
+            .zip(rows.columns().iter().cloned())
+            .collect_vec();
+        for (name, value) in time_columns(&engine, day) {
+            columns.push((name, value.to_array_of_size(rows.num_rows())?));
+        }
+        let mut writer = SortedWriter::new(&engine, &target)?;
+        writer.write(&RecordBatch::try_from_iter(columns)?).await?;
+        Ok(writer.finish().await?)
     }
 
     /// Adds the derived columns, `timestamp` and `day`.
@@ -110,9 +132,7 @@ impl FeatureSetSpec {
         }
         let key = self.key.iter().map(|name| field(&schema, name).map(|field| column(field.name()).alias(name)));
         let mut columns: Vec<_> = key.try_collect()?;
-        let known_from =
-            ScalarValue::TimestampMicrosecond(Some(engine.zone().start_of(day + 1)), Some("+00:00".into()));
-        columns.extend([lit(known_from).alias(TIMESTAMP), day_literal(day).alias(DAY)]);
+        columns.extend(time_columns(engine, day).map(|(name, value)| lit(value).alias(name)));
         let features = names()
             .take(schema.fields().len())
             .filter(|name| !self.key.iter().any(|key| key.eq_ignore_ascii_case(name)));
@@ -145,4 +165,9 @@ impl FeatureSetSpec {
 
 fn input<'a>(inputs: &'a Inputs, name: &TableName) -> Result<&'a Input> {
     inputs.get(name).ok_or_else(|| FeatureError::NotAnInput(name.clone()))
+}
+
+fn time_columns(engine: &Engine, day: Day) -> [(&'static str, ScalarValue); 2] {
+    let known_from = ScalarValue::TimestampMicrosecond(Some(engine.zone().start_of(day + 1)), Some("+00:00".into()));
+    [(TIMESTAMP, known_from), (DAY, ScalarValue::Date32(Some(day.epoch_days())))]
 }

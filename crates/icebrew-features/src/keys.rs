@@ -1,6 +1,7 @@
 //! A key is unique and never null.
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::row::{RowConverter, Rows, SortField};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::logical_expr::{Expr, lit};
@@ -11,6 +12,12 @@ use itertools::Itertools;
 use crate::{FeatureError, Result};
 
 const BAD_KEYS_SHOWN: usize = 5;
+
+/// Each row's values as bytes, which are equal only if the values are.
+pub(crate) fn row_bytes(columns: &[ArrayRef]) -> Result<Rows> {
+    let fields = columns.iter().map(|values| SortField::new(values.data_type().clone()));
+    Ok(RowConverter::new(fields.collect())?.convert_columns(columns)?)
+}
 
 pub(crate) async fn check_keys(rows: DataFrame, key: &[String]) -> Result<()> {
     const ROWS: &str = "rows with this key";

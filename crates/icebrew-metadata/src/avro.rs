@@ -6,10 +6,13 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, ListArray,
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::error::ArrowError;
+use arrow_avro::compression::CompressionCodec;
 use arrow_avro::reader::{Reader, ReaderBuilder, read_header_info};
 use arrow_avro::schema::AvroSchema;
 use bytes::Bytes;
 use serde_json::Value;
+
+use crate::inflate::plain_file;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
@@ -49,7 +52,16 @@ fn remove_empty_records(record: &mut Value) -> bool {
 pub(crate) struct Records(pub(crate) StructArray);
 
 impl Records {
-    pub(crate) fn decode(content: Bytes) -> Result<Self> {
+    pub(crate) fn decode(mut content: Bytes) -> Result<Self> {
+        let header = read_header_info(&*content)?;
+        if header.compression()? == Some(CompressionCodec::Deflate) {
+            content = plain_file(
+                &header.writer_schema()?.json_string,
+                &header.sync(),
+                &content[header.header_len() as usize..],
+            )?
+            .into();
+        }
         let (mut reader, _) = open_avro(content, i32::MAX as usize)?;
         let empty = arrow::array::RecordBatch::new_empty(reader.schema());
         Ok(Self(reader.next().transpose()?.unwrap_or(empty).into()))

@@ -2,12 +2,12 @@
 
 use std::error::Error;
 use std::fs::File;
-use std::io::{self, BufReader, Seek};
+use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
@@ -19,10 +19,9 @@ use icebrew_core::Zone;
 use icebrew_io::Glob;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use crate::types::zone_name;
-use crate::{CsvFile, Engine, Result, TableError, decode_text, external};
+use crate::{CsvFile, Engine, Result, TableError, csv_columns, decode_text, external};
 
-type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
+pub(crate) type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 #[derive(Clone, Copy, Debug)]
 enum Format {
@@ -108,29 +107,9 @@ impl LocalFile {
             Format::Parquet => {
                 (ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?)?.schema().as_ref().clone(), file)
             }
-            Format::Csv => {
-                let (copy, has_codes) = plain_csv(CsvFile::new(decode_text(file))?)?;
-                let inferred = arrow::csv::reader::Format::default().with_header(true).infer_schema(&copy, None)?.0;
-                let field = |(field, has_codes): (&FieldRef, bool)| match field.data_type() {
-                    // A time with an offset keeps it, and one without is in `zone`.
-                    DataType::Timestamp(unit, _) => {
-                        DataType::Timestamp(TimeUnit::Microsecond.max(*unit), Some(zone_name(zone).into()))
-                    }
-                    number if number.is_numeric() && has_codes => DataType::Utf8,
-                    other => other.clone(),
-                };
-                let types = inferred.fields().iter().zip(has_codes).map(field);
-                let fields = inferred
-                    .fields()
-                    .iter()
-                    .zip(types)
-                    .map(|(field, data_type)| Field::new(field.name(), data_type, true));
-                (Schema::new(fields.collect::<Vec<_>>()), copy)
-            }
+            Format::Csv => csv_columns::typed(CsvFile::new(decode_text(file))?, zone)?,
             Format::Json => {
-                let mut copy = tempfile::tempfile()?;
-                io::copy(&mut decode_text(file), &mut copy)?;
-                copy.rewind()?;
+                let copy = json_lines(file)?;
                 (arrow::json::reader::infer_json_schema(BufReader::new(&copy), None)?.0, copy)
             }
         };
@@ -180,31 +159,16 @@ impl PartitionStream for LocalFile {
     }
 }
 
-/// Also tells of each column whether it holds digits with a leading zero, which a number would lose.
-fn plain_csv(mut csv: CsvFile) -> Fallible<(File, Vec<bool>)> {
-    let mut copy = csv::Writer::from_writer(tempfile::tempfile()?);
-    let name = |(position, name): (usize, &String)| {
-        if name.is_empty() { format!("column_{}", position + 1) } else { name.clone() }
-    };
-    copy.write_record(csv.header().iter().enumerate().map(name))?;
-    let (mut total_line, mut has_codes) = (None, vec![false; csv.header().len()]);
-    while let Some(row) = csv.next_row()? {
-        let texts = row.texts().map_err(|problem| format!("line {}: {problem}", row.line))?;
-        let label = texts.iter().find(|text| !text.is_empty()).map(|text| text.trim_end_matches(':').to_lowercase());
-        let is_total = matches!(label.as_deref(), Some("total" | "totals" | "grand total" | "sum"));
-        total_line = is_total.then_some(row.line);
-        for (has_codes, text) in has_codes.iter_mut().zip(&texts) {
-            *has_codes |= matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..]);
-        }
-        copy.write_record(texts)?;
+/// A temporary copy with an object per line. The file may also be one array of objects.
+fn json_lines(file: File) -> Fallible<File> {
+    let (mut text, mut copy) = (BufReader::new(decode_text(file)), BufWriter::new(tempfile::tempfile()?));
+    if text.fill_buf()?.trim_ascii_start().starts_with(b"[") {
+        serde_json::from_reader::<_, Vec<serde_json::Value>>(text)?
+            .iter()
+            .try_for_each(|row| writeln!(copy, "{row}"))?;
+    } else {
+        io::copy(&mut text, &mut copy)?;
     }
-    if let Some(line) = total_line {
-        return Err(format!(
-            "line {line} looks like a total of the rows above, and would count as one of them; remove it"
-        )
-        .into());
-    }
-    let mut copy = copy.into_inner().map_err(|error| error.into_error())?;
-    copy.rewind()?;
-    Ok((copy, has_codes))
+    let mut copy = copy.into_inner()?;
+    Ok(copy.rewind().map(|()| copy)?)
 }

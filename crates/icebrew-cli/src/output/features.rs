@@ -67,7 +67,7 @@ pub(crate) fn verification(result: &Verification) -> String {
         return format!("{set}: all {keys} keys agree\n");
     }
     let examples = examples.iter().map(|key| format!("  key {key}\n")).join("");
-    format!(
-        "{set}: of {keys} keys, {missing} are missing online and {different} differ; {extra} more are online only\n{examples}  mend with: icebrew features push {set} --full\n"
-    )
+    let counts =
+        format!("of {keys} keys, {missing} are missing online and {different} differ; {extra} more are online only");
+    format!("{set}: {counts}\n{examples}  mend with: icebrew features push {set} --full\n")
 }

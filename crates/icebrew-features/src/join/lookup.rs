@@ -5,18 +5,22 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, UInt32Array, new_empty_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::compute::{filter_record_batch, take_arrays};
-use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use arrow::datatypes::DataType;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
-use icebrew_table::{Engine, StoredFile, bytes_in, concat_rows};
+use icebrew_table::{Engine, StoredFile, bytes_in};
 use itertools::Itertools;
+use tokio::sync::mpsc;
 
 use super::MatchReport;
-use super::index::{KeyTypes, LabelIndex, NO_KEY};
+use super::index::{Block, Item, KeyTypes, LabelIndex, by_block};
 use crate::{FeatureSet, Result, TIMESTAMP, in_parallel};
+
+/// The most that the keys and timestamps of stored rows take before they are offered to the labels.
+const MOST_HELD_BYTES: usize = 512 << 20;
 
 /// How one set is read.
 #[derive(Clone)]
@@ -31,14 +35,14 @@ pub(crate) struct Lookup {
 }
 
 pub(crate) struct Found {
-    values: RecordBatch,
+    values: Vec<ArrayRef>,
     /// For each label, its row of `values`.
     picks: UInt32Array,
     pub(crate) report: MatchReport,
 }
 
 /// The newest row found so far for a label. Of equal timestamps, which only a manual write makes, the later file wins.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
     timestamp: i64,
     file: u32,
@@ -49,7 +53,7 @@ const NO_ROW: Candidate = Candidate { timestamp: i64::MIN, file: 0, row: 0 };
 
 impl Found {
     pub(crate) fn columns(&self, first_label: usize, labels: usize) -> Result<Vec<ArrayRef>> {
-        Ok(take_arrays(self.values.columns(), &self.picks.slice(first_label, labels), None)?)
+        Ok(take_arrays(&self.values, &self.picks.slice(first_label, labels), None)?)
     }
 }
 
@@ -66,7 +70,7 @@ impl Lookup {
 
     /// The memory that a label takes, judged by the newest rows unless all columns have a fixed size.
     pub(crate) async fn bytes_per_label(&self) -> Result<usize> {
-        const INDEX_BYTES: usize = 48;
+        const INDEX_BYTES: usize = 80;
         let fixed: Option<usize> = self
             .stream(&[], &self.columns)?
             .schema()
@@ -83,16 +87,25 @@ impl Lookup {
     }
 
     pub(crate) async fn find(self: &Arc<Self>, index: &Arc<LabelIndex>) -> Result<Found> {
-        let (first, last) = index
-            .slots
-            .iter()
-            .map(|&(time, _)| time.saturating_sub(self.wait))
-            .minmax()
-            .into_option()
-            .unwrap_or((i64::MIN, i64::MIN));
-        let files = StoredFile::all(&self.set.table, &self.set.files_for(first, last).await?)?;
-        let mut candidates = self.newest_rows(index, &files).await?;
-        let (report, wanted) = self.settle(index, &files, &mut candidates);
+        let (first, last) = index.times.unwrap_or((i64::MIN, i64::MIN));
+        let files = self.set.files_for(first.saturating_sub(self.wait), last.saturating_sub(self.wait)).await?;
+        let (files, cores) = (StoredFile::all(&self.set.table, &files)?, self.engine.settings().cores);
+        let candidates = self.newest_rows(index, &files).await?;
+        let settled = self
+            .on_each_block(index, candidates, |lookup, block, mut found| (lookup.settle(block, &mut found), found))
+            .await?;
+        let (mut report, mut wanted) =
+            (MatchReport { labels: index.labels as u64, ..MatchReport::default() }, vec![Vec::new(); files.len()]);
+        for (own, found) in &settled {
+            report.add(own);
+            for &Candidate { file, row, .. } in found.iter().filter(|found| **found != NO_ROW) {
+                let bits = &mut wanted[file as usize];
+                if bits.is_empty() {
+                    *bits = vec![0u64; files[file as usize].rows.div_ceil(64) as usize];
+                }
+                bits[row as usize / 64] |= 1 << (row % 64);
+            }
+        }
 
         let job = |(file, wanted): (&StoredFile, &Vec<u64>)| {
             let wanted = BooleanArray::from(BooleanBuffer::new(Buffer::from_slice_ref(wanted), 0, wanted.len() * 64));
@@ -108,60 +121,109 @@ impl Lookup {
         };
         let jobs = files.iter().zip(&wanted).filter(|(_, wanted)| !wanted.is_empty()).map(job).collect();
         let index = Arc::clone(index);
-        let picks = tokio::task::spawn_blocking(move || picks(&index, &candidates, &wanted));
-        let batches: Vec<_> = in_parallel(jobs, 2 * self.engine.settings().cores).try_concat().await?;
-        Ok(Found {
-            values: concat_rows(&self.stream(&[], &self.columns)?.schema(), batches)?,
-            picks: picks.await?,
-            report,
-        })
+        let picks =
+            tokio::task::spawn_blocking(move || picks(&index, settled.into_iter().map(|(_, found)| found), &wanted));
+        let mut pieces = self
+            .stream(&[], &self.columns)?
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| vec![new_empty_array(field.data_type())])
+            .collect_vec();
+        for batch in in_parallel(jobs, 2 * cores).try_concat().await? {
+            pieces.iter_mut().zip(batch.into_parts().1).for_each(|(pieces, piece)| pieces.push(piece));
+        }
+        let join = |pieces: Vec<ArrayRef>| async move {
+            Ok(arrow::compute::concat(&pieces.iter().map(AsRef::as_ref).collect_vec())?)
+        };
+        let values = in_parallel(pieces.into_iter().map(join).collect(), cores).try_collect().await?;
+        Ok(Found { values, picks: picks.await?, report })
     }
 
-    /// For each slot, the newest row that serves it and no earlier label of its key.
-    async fn newest_rows(self: &Arc<Self>, index: &Arc<LabelIndex>, files: &[StoredFile]) -> Result<Vec<Candidate>> {
-        let columns = [&self.set.key[..], &[TIMESTAMP.to_owned()]].concat();
-        let job = |file: &StoredFile| {
-            let (batches, index) = (self.stream(std::slice::from_ref(file), &columns), Arc::clone(index));
+    /// Runs `work` on each block, with the item for it.
+    async fn on_each_block<T: Send + 'static, U: Send + 'static>(
+        self: &Arc<Self>,
+        index: &Arc<LabelIndex>,
+        items: impl IntoIterator<Item = T>,
+        work: fn(&Self, &Block, T) -> U,
+    ) -> Result<Vec<U>> {
+        let job = |(block, item): (usize, T)| {
+            let (lookup, index) = (Arc::clone(self), Arc::clone(index));
+            async move { Ok(work(&lookup, &index.blocks[block], item)) }
+        };
+        let jobs = items.into_iter().enumerate().map(job).collect();
+        in_parallel(jobs, 16 * self.engine.settings().cores).try_collect().await
+    }
+
+    /// For each slot of each block, the newest row that serves it and no earlier label of its key.
+    async fn newest_rows(
+        self: &Arc<Self>,
+        index: &Arc<LabelIndex>,
+        files: &[StoredFile],
+    ) -> Result<Vec<Vec<Candidate>>> {
+        let most_held = (self.engine.settings().memory_limit / 8).min(MOST_HELD_BYTES) / size_of::<Item>();
+        let (columns, (hands, mut dealt)) = ([&self.set.key[..], &[TIMESTAMP.to_owned()]].concat(), mpsc::channel(2));
+        let job = |(file, number): (&StoredFile, u32)| {
+            let (batches, dealer, hands) =
+                (self.stream(std::slice::from_ref(file), &columns), index.dealer.clone(), hands.clone());
+            let (rows_per_hand, mut first_row) = ((most_held / 8).clamp(1, file.rows.max(1) as usize), 0);
             async move {
-                let (mut batches, mut read) = (batches?, Vec::new());
+                let (mut batches, mut hand, mut count) = (batches?, dealer.room_for(rows_per_hand), 0);
                 while let Some(rows) = batches.try_next().await? {
+                    if count >= rows_per_hand {
+                        let _ = hands
+                            .send((
+                                std::mem::take(&mut count),
+                                std::mem::replace(&mut hand, dealer.room_for(rows_per_hand)),
+                            ))
+                            .await;
+                    }
                     let (key, timestamps) = rows.columns().split_at(rows.num_columns() - 1);
-                    read.push((index.numbers(key)?, timestamps[0].as_primitive::<TimestampMicrosecondType>().clone()));
+                    dealer.deal(key, timestamps[0].as_primitive(), number, first_row, &mut hand)?;
+                    (first_row, count) = (first_row + rows.num_rows() as u32, count + rows.num_rows());
                 }
-                Ok(read)
+                let _ = hands.send((count + hand.len(), hand)).await;
+                Ok(())
             }
         };
-        let mut read = in_parallel(files.iter().map(job).collect(), self.engine.lanes() + 1);
-        let (mut candidates, mut file) = (vec![NO_ROW; index.slots.len()], 0);
-        while let Some(batches) = read.try_next().await? {
-            let rows = batches.iter().flat_map(|(keys, timestamps)| keys.iter().zip(timestamps));
-            rows.zip(0..).for_each(|((&key, timestamp), row)| {
-                let Some(timestamp) = timestamp.filter(|_| key != NO_KEY) else { return };
-                let (slots, from) = (index.slots_of(key), timestamp.saturating_add(self.wait));
-                let slot = slots.start + index.slots[slots.clone()].partition_point(|&(time, _)| time < from);
-                if slot < slots.end && candidates[slot].timestamp <= timestamp {
-                    candidates[slot] = Candidate { timestamp, file, row };
+        let reads = in_parallel(files.iter().zip(0..).map(job).collect(), 2 * self.engine.lanes()).try_collect::<()>();
+        drop(hands);
+        let matches = async {
+            let (mut candidates, mut held, mut count, mut is_done) =
+                (vec![Vec::new(); index.blocks.len()], Vec::new(), 0, false);
+            while !is_done {
+                let next = dealt.recv().await;
+                (is_done, count) = (next.is_none(), count + next.as_ref().map_or(0, |(count, _)| *count));
+                held.extend(next.map(|(_, hand)| hand));
+                if is_done || count >= most_held {
+                    let blocks = candidates.into_iter().zip(by_block(std::mem::take(&mut held), index.blocks.len()));
+                    (candidates, count) = (self.on_each_block(index, blocks, Self::offer).await?, 0);
                 }
-            });
-            file += 1;
-        }
-        Ok(candidates)
+            }
+            Ok(candidates)
+        };
+        Ok(futures::try_join!(reads, matches)?.1)
     }
 
-    /// Gives each slot its final row or none. Returns a bit for each row that is wanted, by file.
-    fn settle(
-        &self,
-        index: &LabelIndex,
-        files: &[StoredFile],
-        candidates: &mut [Candidate],
-    ) -> (MatchReport, Vec<Vec<u64>>) {
-        let mut report = MatchReport { labels: index.labels as u64, ..MatchReport::default() };
-        let mut wanted = vec![Vec::new(); files.len()];
-        for key in 0..index.key_count() {
+    fn offer(&self, block: &Block, (mut candidates, rows): (Vec<Candidate>, Vec<Vec<Item>>)) -> Vec<Candidate> {
+        candidates.resize(block.times.len(), NO_ROW);
+        for item in rows.iter().flatten() {
+            let offered = Candidate { timestamp: item.time, file: item.file, row: item.row };
+            if let Some(slot) = block.first_slot(item, item.time.saturating_add(self.wait)) {
+                candidates[slot] = candidates[slot].max(offered);
+            }
+        }
+        candidates
+    }
+
+    /// Gives each slot its final row or none.
+    fn settle(&self, block: &Block, candidates: &mut [Candidate]) -> MatchReport {
+        let mut report = MatchReport::default();
+        for slots in block.keys() {
             let mut newest = NO_ROW;
-            for slot in index.slots_of(key) {
-                let (time, own) = (index.slots[slot].0, std::mem::replace(&mut candidates[slot], NO_ROW));
-                newest = if own == NO_ROW { newest } else { own };
+            for slot in slots {
+                let time = block.times[slot];
+                newest = newest.max(std::mem::replace(&mut candidates[slot], NO_ROW));
                 // A key that has left a computed set has no value, whatever it had before.
                 if newest == NO_ROW
                     || self.set.is_computed()
@@ -172,21 +234,18 @@ impl Lookup {
                 let age = time.saturating_sub(newest.timestamp);
                 if self.ttl.is_some_and(|ttl| age > ttl) {
                     report.expired += 1;
-                    continue;
+                } else {
+                    report.count_match(age);
+                    candidates[slot] = newest;
                 }
-                report.count_match(age);
-                candidates[slot] = newest;
-                let bits = &mut wanted[newest.file as usize];
-                bits.resize(files[newest.file as usize].rows.div_ceil(64) as usize, 0);
-                bits[newest.row as usize / 64] |= 1 << (newest.row % 64);
             }
         }
-        (report, wanted)
+        report
     }
 }
 
 /// For each label, the position of its row among all that are wanted.
-fn picks(index: &LabelIndex, candidates: &[Candidate], wanted: &[Vec<u64>]) -> UInt32Array {
+fn picks(index: &LabelIndex, candidates: impl Iterator<Item = Vec<Candidate>>, wanted: &[Vec<u64>]) -> UInt32Array {
     let mut total = 0;
     let mut before = |word: &u64| {
         total += word.count_ones();
@@ -195,9 +254,11 @@ fn picks(index: &LabelIndex, candidates: &[Candidate], wanted: &[Vec<u64>]) -> U
     let before: Vec<Vec<u32>> = wanted.iter().map(|words| words.iter().map(&mut before).collect()).collect();
     // Counted from 1, so that 0 can stand for none.
     let mut picks = vec![0; index.labels];
-    for (&(_, label), found) in index.slots.iter().zip(candidates).filter(|(_, found)| **found != NO_ROW) {
-        let (file, word, bit) = (found.file as usize, found.row as usize / 64, found.row % 64);
-        picks[label as usize] = before[file][word] + (wanted[file][word] << (63 - bit)).count_ones();
+    for (block, candidates) in index.blocks.iter().zip(candidates) {
+        for (&label, found) in block.labels.iter().zip(candidates).filter(|(_, found)| *found != NO_ROW) {
+            let (file, word, bit) = (found.file as usize, found.row as usize / 64, found.row % 64);
+            picks[label as usize] = before[file][word] + (wanted[file][word] << (63 - bit)).count_ones();
+        }
     }
     let nulls = NullBuffer::new(BooleanBuffer::collect_bool(picks.len(), |label| picks[label] > 0));
     picks.iter_mut().for_each(|pick| *pick = pick.saturating_sub(1));

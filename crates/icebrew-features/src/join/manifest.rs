@@ -147,11 +147,8 @@ impl FeatureStore {
                 spec.keys.iter().find(|(key, _)| key.eq_ignore_ascii_case(wanted)).map(|(_, column)| column)
             };
             let column = field(labels, mapped(&format!("{name}.{own}")).or(mapped(own)).unwrap_or(own));
-            let unmatched = |error| {
-                invalid(format!(
-                    "the labels lack the key of `{name}`: {error} Map a column to it with --key {own}=COLUMN"
-                ))
-            };
+            let unmatched =
+                |error| invalid(format!("the labels lack the key of `{name}`, which --key {own}=COLUMN maps: {error}"));
             key.insert(own.clone(), column.or_else(unmatched)?.name().clone());
         }
         let all = set.features().map(|field| field.name.clone()).collect_vec();

@@ -208,7 +208,7 @@ impl TrainingSet {
             for ((lookup, key), report) in self.lookups.iter().zip(&mut reports) {
                 if !indexes.contains_key(key) {
                     let columns: Vec<_> = key.iter().map(|(name, _)| joined_column(&chunk, name)).try_collect()?;
-                    indexes.insert(key, Arc::new(LabelIndex::new(key.clone(), &columns, &times)?));
+                    indexes.insert(key, LabelIndex::new(key.clone(), &columns, &times, engine.settings().cores).await?);
                 }
                 let own = lookup.find(&indexes[key]).await?;
                 report.add(&own.report);

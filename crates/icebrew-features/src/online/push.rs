@@ -145,12 +145,9 @@ impl View {
             let key: Vec<_> = set.key.iter().map(|name| joined_column(&chunk, name)).try_collect()?;
             let (count, mut found) = (key[0].len(), Vec::new());
             for view in [Some(self), before].into_iter().flatten() {
-                let index = LabelIndex::new(
-                    view.lookup.key_types()?,
-                    &key,
-                    &TimestampMicrosecondArray::from_value(view.time, count),
-                )?;
-                found.push(view.lookup.find(&Arc::new(index)).await?);
+                let times = TimestampMicrosecondArray::from_value(view.time, count);
+                let index = LabelIndex::new(view.lookup.key_types()?, &key, &times, engine.settings().cores).await?;
+                found.push(view.lookup.find(&index).await?);
             }
             let changes = |first: usize| {
                 let length = KEYS_PER_WRITE.min(count - first);

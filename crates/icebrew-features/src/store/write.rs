@@ -69,6 +69,12 @@ impl FeatureStore {
             Some(set) => {
                 check_same_columns(&set, &columns).and_then(|()| Ok(set.table.with_properties(spec.properties())?))?
             }
+            None if let Some(empty) = columns.fields().iter().find(|field| field.data_type().is_null()) => {
+                return unusable(format!(
+                    "column `{}` has no values, so its type is unknown; give it one, or use Parquet",
+                    empty.name()
+                ));
+            }
             None => self.warehouse.draft(&name, &spec.table_layout(&columns)?, spec.properties()).await?,
         };
         spec.docs.keys().try_for_each(|name| field(&columns, name).map(drop))?;
@@ -143,7 +149,11 @@ fn stored_columns(given: &Schema, key: &[String], has_constant_time: bool) -> Re
         )),
         _ => Ok(()),
     }?;
-    let mut fields: Vec<_> = key.iter().map(|name| field(given, name).cloned()).try_collect()?;
+    // pandas turns whole numbers into floats. A key with a fraction is refused as it is written.
+    let as_key = |field: &Field| {
+        if field.data_type().is_floating() { field.clone().with_data_type(DataType::Int64) } else { field.clone() }
+    };
+    let mut fields: Vec<_> = key.iter().map(|name| field(given, name).map(as_key)).try_collect()?;
     fields.extend([
         Field::new(TIMESTAMP, timestamp_type(Default::default()), true),
         Field::new(DAY, DataType::Date32, true),

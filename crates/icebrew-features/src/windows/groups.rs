@@ -1,9 +1,9 @@
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
-use arrow::row::{RowConverter, Rows, SortField};
 use icebrew_table::sorted_order;
 
 use crate::Result;
+use crate::keys::row_bytes;
 
 /// Row numbers, in groups.
 #[derive(Default)]
@@ -48,11 +48,6 @@ impl Groups {
         kept.rows.truncate(count);
         kept
     }
-}
-
-pub(super) fn row_bytes(columns: &[ArrayRef]) -> Result<Rows> {
-    let fields = columns.iter().map(|values| SortField::new(values.data_type().clone()));
-    Ok(RowConverter::new(fields.collect())?.convert_columns(columns)?)
 }
 
 /// Numbers that compare as the values do, so that one piece of code serves every type.

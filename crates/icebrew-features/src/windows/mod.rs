@@ -13,13 +13,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::DataType;
-use datafusion::logical_expr::{Expr, cast, lit, when};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion::logical_expr::{cast, lit, when};
 use futures::StreamExt;
 use iceberg::spec::DataFile;
 use icebrew_core::{ARRIVAL_DAY, Day, Fingerprint};
 use icebrew_metadata::RECORDS_FOLDER;
-use icebrew_table::{Engine, Table, check_repeatable, column, day_literal, storable_type, timestamp_type};
+use icebrew_table::{
+    Engine, RowExpression, Table, check_repeatable, column, day_literal, storable_type, timestamp_type,
+};
 use indexmap::IndexSet;
 use itertools::Itertools;
 
@@ -43,8 +45,10 @@ pub(crate) struct Windows {
     buckets: usize,
     measures: Vec<Measure>,
     longest: Window,
-    /// What is read of each row: its key, buckets, time and arrival day, then a value per measure.
-    selected: Vec<Expr>,
+    /// The input's columns that are needed.
+    read: SchemaRef,
+    /// From those: a row's key, buckets, time and arrival day, then a value per measure.
+    selected: Vec<RowExpression>,
     /// Stands for all that decides the partial aggregates of some rows.
     definition: Fingerprint,
 }
@@ -101,11 +105,16 @@ impl Windows {
             measures.push(Measure::new(name, aggregate, storable_type(name, data_type)?, bucket)?);
             selected.push(value);
         }
-        let selected = selected
-            .into_iter()
-            .enumerate()
-            .map(|(position, value)| value.alias(format!("__icebrew_{position}")))
-            .collect();
+        let is_read = |field: &&FieldRef| {
+            selected.iter().any(|value| value.column_refs().iter().any(|column| column.name == *field.name()))
+        };
+        // A table's files are streamed with plain text, where a query has views.
+        let streamed = |field: &FieldRef| match field.data_type() {
+            DataType::Utf8View if input.table.is_some() => Field::clone(field).with_data_type(DataType::Utf8),
+            _ => Field::clone(field),
+        };
+        let read = Arc::new(Schema::new(schema.fields().iter().filter(is_read).map(streamed).collect_vec()));
+        let selected = selected.into_iter().map(|value| engine.compile(value, &read)).try_collect()?;
         let columns = input.table.as_ref().map(|table| table.schema().as_struct());
         let definition = Fingerprint::of(&(
             partials::FORMAT,
@@ -122,6 +131,7 @@ impl Windows {
             buckets: buckets.len(),
             measures,
             longest,
+            read,
             selected,
             definition,
         })
@@ -179,7 +189,7 @@ impl Windows {
                         let (sweep, write) = (Arc::clone(&sweep), Arc::clone(&write));
                         async move { write(day, sweep.rows_of(day)?).await }
                     };
-                    let mut written = in_parallel(span.iter().map(job).collect(), self.engine.lanes() + 1)
+                    let mut written = in_parallel(span.iter().map(job).collect(), 2 * self.engine.lanes())
                         .zip(futures::stream::iter(span));
                     while let Some((files, &day)) = written.next().await {
                         record(day, files.map_err(Arc::new));
@@ -199,7 +209,7 @@ impl Windows {
 
     /// Into how many shares the keys must be split for one to fit in memory, with its copies and results.
     fn shares(&self, parts: &[Part]) -> usize {
-        let copies = 4 + 2 * self.engine.lanes();
+        let copies = 4 + 4 * self.engine.lanes();
         (parts.iter().map(|part| part.bytes).sum::<usize>())
             .div_ceil((self.engine.settings().memory_limit / copies).min(1 << 30))
             .max(1)

@@ -9,20 +9,22 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Date32Array, RecordBatch};
 use arrow::compute::{filter_record_batch, take_arrays};
 use arrow::datatypes::TimestampMicrosecondType;
+use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
-use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
 use iceberg::spec::PrimitiveLiteral;
 use icebrew_core::{ARRIVAL_DAY, Day, Fingerprint};
+use icebrew_io::Storage;
 use icebrew_table::{
-    ContentToken, LiveFile, Selection, SortedWriter, StoredFile, Table, bytes_in, concat_rows, stream_in_order,
+    ContentToken, LiveFile, Selection, SortedWriter, StoredFile, Table, bytes_in, column, concat_rows, stream_in_order,
 };
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Windows;
 use super::groups::Groups;
-use crate::{DAY, Result, Timeline, in_parallel};
+use crate::{DAY, Result, Timeline, in_parallel, unusable};
 
 /// Within the folder of a table's records.
 pub const PARTIALS_FOLDER: &str = "partials";
@@ -32,9 +34,30 @@ pub(super) const FORMAT: u32 = 1;
 /// A file of partial aggregates. Its columns are the key, the buckets, the event day, the arrival day and the states.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Part {
-    pub(super) location: String,
+    location: String,
+    checksum: u64,
     /// In memory.
     pub(super) bytes: usize,
+    /// Its content, if there is room to keep that.
+    #[serde(skip)]
+    rows: Option<RecordBatch>,
+}
+
+impl Part {
+    pub(super) async fn rows(&self, storage: &Storage) -> Result<RecordBatch> {
+        if let Some(rows) = &self.rows {
+            return Ok(rows.clone());
+        }
+        let bytes = Some(storage.read(&self.location).await?).filter(|bytes| xxh3_64(bytes) == self.checksum);
+        let rows = bytes.and_then(|bytes| StreamReader::try_new(&bytes[..], None).ok()?.next()?.ok());
+        rows.map_or_else(|| unusable(format!("`{}` changed while it was read; run it again", self.location)), Ok)
+    }
+
+    /// Takes what it keeps from `room`.
+    fn keeping(self, rows: RecordBatch, room: &mut usize) -> Self {
+        let rows = room.checked_sub(self.bytes).inspect(|left| *room = *left).map(|_| rows);
+        Self { rows, ..self }
+    }
 }
 
 /// Rows of the input that change together.
@@ -71,10 +94,10 @@ impl Partials {
         let is_seen = |piece: &&Piece| {
             piece.arrival <= last && *piece.event_days.start() <= last && *piece.event_days.end() >= start
         };
-        let job = |piece: &Piece| Arc::clone(&self.windows).parts_of(piece.clone(), self.folder.clone());
-        in_parallel(self.pieces.iter().filter(is_seen).map(job).collect(), 2 * self.windows.engine.lanes())
-            .try_concat()
-            .await
+        let seen = self.pieces.iter().filter(is_seen).collect_vec();
+        let room = self.windows.engine.settings().memory_limit / 16 / seen.len().max(1);
+        let job = |piece: &Piece| Arc::clone(&self.windows).parts_of(piece.clone(), self.folder.clone(), room);
+        in_parallel(seen.into_iter().map(job).collect(), 2 * self.windows.engine.lanes()).try_concat().await
     }
 
     /// Deletes what no day from `day` on needs.
@@ -131,53 +154,60 @@ impl Windows {
         arrivals.into_iter().map(piece).collect()
     }
 
-    async fn parts_of(self: Arc<Self>, piece: Piece, folder: String) -> Result<Vec<Part>> {
+    /// `None` if any is missing or damaged.
+    async fn stored_parts(&self, index: &str, mut room: usize) -> Option<Vec<Part>> {
+        let (storage, mut parts) = (self.engine.storage(), Vec::new());
+        for part in serde_json::from_slice::<Vec<Part>>(&storage.read(index).await.ok()?).ok()? {
+            let rows = part.rows(storage).await.ok()?;
+            parts.push(part.keeping(rows, &mut room));
+        }
+        Some(parts)
+    }
+
+    async fn parts_of(self: Arc<Self>, piece: Piece, folder: String, mut room: usize) -> Result<Vec<Part>> {
         let (storage, index) = (self.engine.storage(), format!("{folder}/{}.json", piece.token));
-        if let Some(parts) =
-            storage.read(&index).await.ok().and_then(|json| serde_json::from_slice::<Vec<Part>>(&json).ok())
-            && futures::future::try_join_all(parts.iter().map(|part| storage.exists(&part.location)).collect_vec())
-                .await?
-                .iter()
-                .all(|is_there| *is_there)
-        {
+        if let Some(parts) = self.stored_parts(&index, room).await {
             return Ok(parts);
         }
-        let rows = match (piece.files, &self.input.table) {
-            (Some(files), Some(table)) => self.engine.read_files(table.schema(), files)?,
-            _ => self.input.rows.clone(),
+        let names = self.read.fields().iter().map(|field| field.name().clone()).collect_vec();
+        let mut batches = match (piece.files, &self.input.table) {
+            (Some(files), Some(table)) => self.engine.stream_files(table.schema(), &files, &names)?,
+            _ => {
+                stream_in_order(self.input.rows.clone().select(names.iter().map(|name| column(name)).collect_vec())?)
+                    .await?
+            }
         };
-        let (mut batches, mut parts) = (stream_in_order(self.select(rows)?).await?, Vec::new());
-        let (mut held, mut bytes, mut is_done) = (Vec::new(), 0, false);
+        let (mut parts, mut held, mut bytes, mut is_done) = (Vec::new(), Vec::new(), 0, false);
         while !is_done {
             let batch = batches.try_next().await?;
             (is_done, bytes) = (batch.is_none(), bytes + batch.as_ref().map_or(0, bytes_in));
             held.extend(batch);
-            if is_done || bytes > SortedWriter::capacity(&self.engine) / 4 {
+            if is_done || bytes > SortedWriter::capacity(&self.engine) / 8 {
                 let reduced = self.reduce(&concat_rows(&batches.schema(), std::mem::take(&mut held))?)?;
                 let location = format!("{folder}/{}.{}.arrow", piece.token, uuid::Uuid::new_v4().simple());
                 let options =
                     IpcWriteOptions::default().try_with_compression(Some(arrow::ipc::CompressionType::LZ4_FRAME))?;
                 let mut writer = StreamWriter::try_new_with_options(Vec::new(), reduced.schema_ref(), options)?;
                 writer.write(&reduced)?;
-                storage.create(&location, writer.into_inner()?).await?;
-                parts.push(Part { location, bytes: bytes_in(&reduced) });
+                let content = writer.into_inner()?;
+                let part = Part { location, checksum: xxh3_64(&content), bytes: bytes_in(&reduced), rows: None };
+                storage.write_unsynced(&part.location, content).await?;
+                parts.push(part.keeping(reduced, &mut room));
                 bytes = 0;
             }
         }
-        storage.replace(&index, serde_json::json!(parts).to_string()).await?;
+        storage.write_unsynced(&index, serde_json::json!(parts).to_string().into()).await?;
         Ok(parts)
     }
 
-    fn select(&self, rows: DataFrame) -> Result<DataFrame> {
-        Ok(rows.select(self.selected.clone())?)
-    }
-
     pub(super) fn no_partials(&self) -> Result<RecordBatch> {
-        self.reduce(&RecordBatch::new_empty(Arc::clone(self.select(self.input.rows.clone())?.schema().inner())))
+        self.reduce(&RecordBatch::new_empty(Arc::clone(&self.read)))
     }
 
-    /// `rows` has the columns of `selected`.
+    /// `rows` has the columns of `read`.
     fn reduce(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let selected: Vec<_> = self.selected.iter().map(|value| value.evaluate(rows)).try_collect()?;
+        let rows = &unnamed(selected)?;
         let time = self.key.len() + self.buckets;
         // A null key matches nothing in a join, so it gets no row.
         let needed = rows.columns()[..self.key.len()]
@@ -203,8 +233,12 @@ impl Windows {
         for (measure, values) in self.measures.iter().zip(&rows.columns()[time + 2..]) {
             columns.extend(measure.merge(&measure.prepare(measure.of_rows(values, times)?)?, &groups)?);
         }
-        Ok(RecordBatch::try_from_iter_with_nullable(
-            columns.into_iter().enumerate().map(|(position, values)| (position.to_string(), values, true)),
-        )?)
+        unnamed(columns)
     }
+}
+
+fn unnamed(columns: Vec<ArrayRef>) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter_with_nullable(
+        columns.into_iter().enumerate().map(|(position, values)| (position.to_string(), values, true)),
+    )?)
 }

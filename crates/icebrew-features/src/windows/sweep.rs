@@ -6,17 +6,17 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, MapArray, RecordBatch
 use arrow::buffer::{OffsetBuffer, ScalarBuffer};
 use arrow::compute::{filter, filter_record_batch, take, take_arrays};
 use arrow::datatypes::{Date32Type, Field, Fields, Int64Type};
-use arrow::ipc::reader::StreamReader;
 use futures::TryStreamExt;
 use icebrew_core::Day;
 use icebrew_table::concat_rows;
 use itertools::Itertools;
 
 use super::Windows;
-use super::groups::{Groups, ranks, row_bytes};
+use super::groups::{Groups, ranks};
 use super::measure::{Measure, States};
 use super::partials::Part;
-use crate::{Op, Result, Window, in_parallel, unusable};
+use crate::keys::row_bytes;
+use crate::{Op, Result, Window, in_parallel};
 
 pub(super) struct Sweep {
     windows: Arc<Windows>,
@@ -36,13 +36,9 @@ impl Sweep {
     /// Takes only the keys whose hash falls in one of `shares`.
     pub(super) async fn load(windows: &Arc<Windows>, parts: &[Part], share: usize, shares: usize) -> Result<Self> {
         let job = |part: &Part| {
-            let (windows, location) = (Arc::clone(windows), part.location.clone());
+            let (windows, part) = (Arc::clone(windows), part.clone());
             async move {
-                let bytes = windows.engine.storage().read(&location).await?;
-                let read = StreamReader::try_new(&bytes[..], None).and_then(|mut batches| batches.next().transpose());
-                let Ok(Some(rows)) = read else {
-                    return unusable(format!("`{location}` is damaged; delete its folder, which is a cache"));
-                };
+                let rows = part.rows(windows.engine.storage()).await?;
                 if shares == 1 {
                     return Ok(rows);
                 }

@@ -107,7 +107,8 @@ impl Shop {
     fn item(&mut self, key: &str, value: u32) -> Value {
         let product = self.popular(self.products, 3);
         let cents = 199 + scramble(product) % 90_000;
-        json!({ "sku": format!("H-{:09}", scramble(product) % 1_000_000_000), "range": format!("range-{}", product % 300), "price": cents as f64 / 100.0, key: value })
+        let (sku, range) = (format!("H-{:09}", scramble(product) % 1_000_000_000), format!("range-{}", product % 300));
+        json!({ "sku": sku, "range": range, "price": cents as f64 / 100.0, key: value })
     }
 
     /// One of `count`, with low numbers far more likely.

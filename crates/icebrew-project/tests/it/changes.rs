@@ -57,7 +57,10 @@ async fn versions_build_side_by_side_from_one_parse_until_one_is_retired() {
     shop.arrive(5, "a", &[buy(1, 5, 1), buy(2, 5, 2)]);
     assert_eq!(shop.run().await.sources[0].lines.lines, 2);
 
-    shop.define("actions.buy_v2 = ${templates.event} { match.kind = buy, where = \"price > 1\" }\nactions.buy_v1.retired = true, features.spend_v1.retired = true");
+    shop.define(
+        "actions.buy_v2 = ${templates.event} { match.kind = buy, where = \"price > 1\" }
+        actions.buy_v1.retired = true, features.spend_v1.retired = true",
+    );
     shop.arrive(6, "a", &[buy(3, 6, 3)]);
     assert_eq!(states(&shop.run().await.tables, "buy_v2"), "6 built");
     assert_eq!((shop.sql(BUYS).await, shop.status("buy_v1").await), ("1, 2".into(), "5 retired".into()));

@@ -93,7 +93,8 @@ async fn a_rollback_makes_the_table_and_its_dependents_stale() {
 async fn tables_made_by_sql_are_inputs_and_sources_like_any_other() {
     let shop = Shop::with(
         r#"sources.web { path = null, table = "raw.events", arrival_day = arrived }
-        features.rate_v1 { key = [id], inputs { "shop.rates" = all, "actions.buy_v1" = 1d }, sql = "SELECT id, price * rate AS paid FROM actions.buy_v1, shop.rates" }"#,
+        features.rate_v1 { key = [id], inputs { "shop.rates" = all, "actions.buy_v1" = 1d }
+            sql = "SELECT id, price * rate AS paid FROM actions.buy_v1, shop.rates" }"#,
     );
     shop.sql(
         "CREATE TABLE shop.rates AS SELECT 2 AS rate;

@@ -308,7 +308,20 @@ impl VisitorMut for Scope<'_> {
         ControlFlow::Continue(())
     }
 
+    /// Keeps the namespaces that stand in for others out of the names of result columns.
+    fn post_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
+        if let TableFactor::Table { name, alias: alias @ None, .. } = table
+            && let [Some(namespace), Some(name)] = name.0.iter().map(|part| part.as_ident()).collect_vec()[..]
+            && namespace.value.starts_with('@')
+        {
+            *alias = Some(ast::TableAlias { explicit: true, name: name.clone(), columns: Vec::new(), at: None });
+        }
+        ControlFlow::Continue(())
+    }
+
     fn post_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<()> {
+        // DataFusion would give `FROM t` no columns.
+        select.projection.extend(select.projection.is_empty().then(|| SelectItem::Wildcard(Default::default())));
         let (mut seen, is_alone) = (HashSet::new(), select.projection.len() == 1);
         for (position, item) in select.projection.iter_mut().enumerate() {
             match item {

@@ -131,9 +131,10 @@ pub(super) fn slices(rows: &UInt32Array, length: usize) -> impl Iterator<Item = 
 /// Whether a dictionary would pay, judged by the repeats in a sample.
 ///
 /// `s` rows drawn from `d` distinct values hold about `s² / 2d` repeats. A dictionary pays when `d` is under an
-/// eighth of the rows, which for this sample size is 16 repeats.
+/// eighth of the rows. Floats compress and decompress so slowly that for them it pays up to two fifths.
 pub(super) fn repeats_often(values: &ArrayRef, rows: &UInt32Array) -> Result<bool> {
-    let size = 2 * rows.len().isqrt();
+    let (size, least_repeats) = if values.data_type().is_floating() { (8, 80) } else { (2, 16) };
+    let size = size * rows.len().isqrt();
     let scatter = ahash::RandomState::with_seeds(1, 2, 3, 4);
     let picks: HashSet<u32> = (0..size).map(|pick| rows.value(scatter.hash_one(pick) as usize % rows.len())).collect();
     let sample = take(
@@ -142,7 +143,7 @@ pub(super) fn repeats_often(values: &ArrayRef, rows: &UInt32Array) -> Result<boo
         None,
     )?;
     let keys = super::sort_keys([(Arc::clone(&sample), Default::default())])?;
-    Ok(keys.is_some_and(|keys| sample.len() - keys.iter().collect::<HashSet<_>>().len() >= 16))
+    Ok(keys.is_some_and(|keys| sample.len() - keys.iter().collect::<HashSet<_>>().len() >= least_repeats))
 }
 
 fn count_nans(values: &ArrayRef, rows: &UInt32Array) -> Option<u64> {

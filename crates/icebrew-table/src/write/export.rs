@@ -7,7 +7,8 @@ use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::datatypes::FieldRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SendableRecordBatchStream;
-use futures::TryStreamExt;
+use futures::stream::Fuse;
+use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowWriterOptions, compute_leaves};
 use parquet::basic::Compression;
@@ -18,12 +19,9 @@ use super::encode::{ROWS_PER_GROUP, column_writers, repeats_often};
 use crate::Result;
 
 /// Keeps the order of the rows.
-pub async fn write_parquet(
-    mut rows: SendableRecordBatchStream,
-    out: impl Write + Send,
-    memory_limit: usize,
-) -> Result<()> {
+pub async fn write_parquet(rows: SendableRecordBatchStream, out: impl Write + Send, memory_limit: usize) -> Result<()> {
     let (schema, most_bytes) = (rows.schema(), (memory_limit / 16).min(256 << 20));
+    let mut rows = rows.fuse();
     let mut batches = next_group(&mut rows, most_bytes).await?;
     let column =
         |batches: &[RecordBatch], at| batches.iter().map(|batch| Arc::clone(batch.column(at))).collect::<Vec<_>>();
@@ -43,27 +41,32 @@ pub async fn write_parquet(
     let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
     let (mut file, groups) =
         ArrowWriter::try_new_with_options(out, Arc::clone(&schema), options)?.into_serialized_writer()?;
-    while !batches.is_empty() {
-        let writers = column_writers(&groups, file.schema_descr(), file.flushed_row_groups().len())?;
+    // One group is encoded while the one before it is written, and the rows of the next are made.
+    let (mut earlier, mut number): (Vec<SpawnedTask<Result<Vec<ArrowColumnChunk>>>>, _) = (Vec::new(), 0);
+    while !batches.is_empty() || !earlier.is_empty() {
         let encode = |(at, writers): (usize, Vec<_>)| {
             let (field, pieces) = (Arc::clone(&schema.fields()[at]), column(&batches, at));
             SpawnedTask::spawn(async move { encode_column(&field, pieces, writers) })
         };
-        let tasks: Vec<_> = writers.into_iter().enumerate().map(encode).collect();
-        drop(batches);
-        batches = next_group(&mut rows, most_bytes).await?;
+        let writers =
+            if batches.is_empty() { Vec::new() } else { column_writers(&groups, file.schema_descr(), number)? };
+        let tasks = writers.into_iter().enumerate().map(encode).collect();
         let mut chunks = Vec::new();
-        for task in tasks {
+        for task in std::mem::replace(&mut earlier, tasks) {
             chunks.extend(task.join_unwind().await??);
         }
-        let mut group = file.next_row_group()?;
-        chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
-        group.close()?;
+        if !chunks.is_empty() {
+            let mut group = file.next_row_group()?;
+            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+            group.close()?;
+        }
+        drop(batches);
+        (batches, number) = (next_group(&mut rows, most_bytes).await?, number + 1);
     }
     Ok(file.close().map(drop)?)
 }
 
-async fn next_group(rows: &mut SendableRecordBatchStream, most_bytes: usize) -> Result<Vec<RecordBatch>> {
+async fn next_group(rows: &mut Fuse<SendableRecordBatchStream>, most_bytes: usize) -> Result<Vec<RecordBatch>> {
     let (mut batches, mut count, mut bytes) = (Vec::new(), 0, 0);
     while count < 2 * ROWS_PER_GROUP && bytes < most_bytes {
         let Some(batch) = rows.try_next().await? else { break };

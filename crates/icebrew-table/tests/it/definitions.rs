@@ -25,7 +25,7 @@ async fn schemas_and_tables_come_and_go() {
             CREATE VIEW v AS SELECT 1 => ! no views;
             SHOW TABLES IN s => s,t s,u;
             DROP TABLE t PURGE;
-            SELECT * FROM u ORDER BY 1 => n1.0 n2.5;
+            FROM u ORDER BY 1 => n1.0 n2.5;
             DROP TABLE t => ! no table;
             DROP TABLE IF EXISTS t;
             DROP TABLE u; SELEC 1 => ! not valid;

@@ -29,3 +29,22 @@ async fn a_row_of_totals_or_of_another_width_is_named() {
     let error = read("prices.csv", b"sku,price\na,1\nb,1,5\nc,2\n").await.unwrap_err();
     assert!(error.contains("prices.csv") && error.contains("line 3: the row has 3 cells"), "{error}");
 }
+
+#[tokio::test]
+async fn numbers_codes_and_times_in_text_files_keep_their_meaning() {
+    let fixture = Fixture::with(icebrew_table::Settings { zone: "Asia/Tokyo".parse().unwrap(), ..Default::default() });
+    for (name, text) in [
+        ("a.csv", "zip,n,country,at,\n007,NA,NA,2026-01-01 09:00:00,\n12,2,SE,2026-01-01T00:00:00Z,\n"),
+        ("comma.csv", "id;price\n1;2\n2;1,5\n"),
+        ("array.json", "[\n {\"n\": 1},\n {\"n\": 2}\n]"),
+    ] {
+        std::fs::write(fixture.folder.path().join(name), text).unwrap();
+    }
+    fixture
+        .script(
+            "SELECT * REPLACE (n + 1 AS n) FROM 'a.csv' => 007,,NA,2026-01-01T09:00:00+09:00 12,3,SE,2026-01-01T09:00:00+09:00;
+            SELECT max(price) FROM 'comma.csv' => ! line 3: `1,5` in column `price`;
+            SELECT sum(n) FROM 'array.json' => 3",
+        )
+        .await;
+}
