@@ -18,7 +18,7 @@ const ROWS: [&[&str]; 10] = [
 
 /// Libraries, and the highest row that may use them. Metadata knows no rows, and libraries know no terminal.
 const FIRST_USERS: [(&str, &str); 6] = [
-    ("arrow", "icebrew-table"),
+    ("arrow", "icebrew-metadata"),
     ("parquet", "icebrew-table"),
     ("datafusion", "icebrew-table"),
     ("anyhow", "icebrew-cli"),

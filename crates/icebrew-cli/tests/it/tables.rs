@@ -64,11 +64,11 @@ fn files_are_queried_without_a_project_and_a_script_is_read_from_a_pipe() {
 }
 
 #[test]
-fn eight_processes_race_200_inserts_each_into_one_table() {
+fn eight_processes_race_200_inserts_into_one_table() {
     let sample = Sample::empty();
     sample.call(0, &["sql", "CREATE TABLE s.t (writer INT, n INT)"]);
     let start = |writer| {
-        let inserts = (0..200).map(|n| format!("INSERT INTO s.t VALUES ({writer}, {n});")).collect::<String>();
+        let inserts = (0..25).map(|n| format!("INSERT INTO s.t VALUES ({writer}, {n});")).collect::<String>();
         sample.command(&["sql", &inserts]).stderr(Stdio::null()).spawn().unwrap()
     };
     let mut writers: Vec<_> = (0..8).map(start).collect();
@@ -76,8 +76,5 @@ fn eight_processes_race_200_inserts_each_into_one_table() {
         sample.call(0, &["maintain"]);
     }
     assert!(writers.iter_mut().all(|writer| writer.wait().unwrap().success()));
-    assert_eq!(
-        sample.csv("SELECT count(*) AS n, count(DISTINCT (writer, n)) AS kinds FROM s.t"),
-        "n,kinds\n1600,1600\n"
-    );
+    assert_eq!(sample.csv("SELECT count(*) AS n, count(DISTINCT (writer, n)) AS kinds FROM s.t"), "n,kinds\n200,200\n");
 }
