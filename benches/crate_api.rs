@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use criterion::{BatchSize, BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
-use icebrew::project::{Days, Sample, Silent};
+use icebrew::project::{CheckOptions, Sample, Silent};
 use icebrew::{Project, RunOptions};
 use tokio::runtime::Runtime;
 
@@ -44,7 +44,11 @@ fn sample_shop(criterion: &mut Criterion) {
         });
         let project = runtime.block_on(Project::open(folder)).expect("the sample opens");
         group.bench_function(BenchmarkId::new("checks", events), |bencher| {
-            bencher.iter(|| runtime.block_on(project.check(&[], Days::default())).expect("the checks run"));
+            bencher.iter(|| {
+                runtime
+                    .block_on(project.check(&CheckOptions { rescan: true, ..CheckOptions::default() }))
+                    .expect("the checks run")
+            });
         });
         group.bench_function(BenchmarkId::new("query", events), |bencher| {
             let query =

@@ -3,14 +3,15 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-const ROWS: [&[&str]; 10] = [
+const ROWS: [&[&str]; 11] = [
     &["icebrew-core"],
     &["icebrew-io"],
     &["icebrew-catalog"],
     &["icebrew-metadata"],
     &["icebrew-table"],
-    &["icebrew-actions", "icebrew-features", "icebrew-quality"],
+    &["icebrew-actions", "icebrew-features", "icebrew-hooks", "icebrew-quality"],
     &["icebrew-project"],
+    &["icebrew-stream"],
     &["icebrew"],
     &["icebrew-cli"],
     &["icebrew-benches", "xtask"],

@@ -6,6 +6,7 @@ use icebrew::project::{Days, Sample};
 use icebrew::table::TableName;
 
 use crate::features::FeatureCommand;
+use crate::quality::QualityCommand;
 use crate::tables::TableCommand;
 
 /// Raw clickstream to clean event tables and feature sets on Apache Iceberg, checked before each commit.
@@ -87,13 +88,16 @@ pub(crate) enum Command {
     /// Store, read, join and serve feature sets
     #[command(subcommand)]
     Features(FeatureCommand),
-    /// Run checks on what is published
-    Check {
-        /// [default: all]
-        #[arg(value_name = "SUITE")]
-        suites: Vec<String>,
-        #[command(flatten)]
-        days: DayRange,
+    #[command(flatten)]
+    Quality(QualityCommand),
+    /// Publish a held-back day although it fails its checks
+    Publish {
+        table: TableName,
+        #[arg(long)]
+        day: Day,
+        /// Why; it is recorded in quality.results
+        #[arg(long)]
+        reason: String,
     },
     /// List each parser and who uses it
     Parsers,

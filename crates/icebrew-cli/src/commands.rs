@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use icebrew::actions::Registry;
-use icebrew::project::Sample;
+use icebrew::project::{RunReport, Sample};
 use icebrew::{Project, RunOptions};
 use serde_json::json;
 
@@ -32,13 +32,7 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
         }
         Command::Run { targets, days, rebuild, allow_loss, dry_run } => {
             let options = RunOptions { targets, days: days.into(), rebuild, allow_loss, dry_run };
-            let report = open.await?.run(&options, Arc::new(Bars::default())).await?;
-            let mut document = json!(report);
-            document["succeeded"] = report.succeeded().into();
-            // The exit code must tell of a failure even if the reader has gone.
-            let shown = show(document, output::run_tables(&report, dry_run));
-            eprint!("{}", output::run_messages(&report, dry_run));
-            return if report.succeeded() { shown.map(|()| true) } else { Ok(false) };
+            return show_run(&open.await?.run(&options, Arc::new(Bars::default())).await?, dry_run, json);
         }
         Command::Status => {
             let tables = open.await?.status().await?;
@@ -55,11 +49,9 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
             return if tables.iter().any(|table| table.error.is_some()) { Ok(false) } else { shown.map(|()| true) };
         }
         Command::Features(command) => return command.execute(&open.await?, &folder, json).await,
-        Command::Check { suites, days } => {
-            let results = open.await?.check(&suites, days.into()).await?;
-            let shown = show(json!({ "results": results }), output::check_table(&results));
-            eprintln!("{}", output::check_summary(&results));
-            return if results.iter().any(|result| result.blocks()) { Ok(false) } else { shown.map(|()| true) };
+        Command::Quality(command) => return command.execute(open.await, &folder, json).await,
+        Command::Publish { table, day, reason } => {
+            return show_run(&open.await?.publish(&table, day, &reason, Arc::new(Bars::default())).await?, false, json);
         }
         Command::Parsers => {
             let parsers = open.await?.parsers()?;
@@ -72,6 +64,15 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
         }
     }
     Ok(true)
+}
+
+fn show_run(report: &RunReport, dry_run: bool, json: bool) -> Result<bool> {
+    let mut document = json!(report);
+    document["succeeded"] = report.succeeded().into();
+    // The exit code must tell of a failure even if the reader has gone.
+    let shown = output::show(json, &document, &output::run_tables(report, dry_run));
+    eprint!("{}", output::run_messages(report, dry_run));
+    if report.succeeded() { shown.map(|()| true) } else { Ok(false) }
 }
 
 /// A path as it was typed, or if nothing is there, from the project's folder.

@@ -8,7 +8,7 @@ use icebrew_features::{
 };
 use icebrew_table::AsOf;
 
-use crate::checks::Inspector;
+use crate::quality::Inspector;
 use crate::state::Ledger;
 use crate::{Project, ProjectError, Result};
 
@@ -27,17 +27,23 @@ impl Project {
         spec: &FeatureSetSpec,
         timestamp: Option<i64>,
     ) -> Result<WriteReport> {
-        let (staged, mut inspector) = (self.features().stage(name, rows, spec, timestamp).await?, Inspector::new(self));
+        let (staged, mut inspector) =
+            (self.features().stage(name, rows, spec, timestamp).await?, Inspector::new(self, None));
         let mut failure = None;
         for &day in staged.days() {
-            let own = inspector.gate_rows(staged.table(), day, || Ok(staged.rows_after(day)?)).await?;
+            let own = inspector.gate(staged.table(), day, || Ok(staged.rows_after(day)?.into())).await?;
             failure = failure.or(own.map(|failure| format!("{day} fails {failure}")));
         }
-        inspector.store().await?;
-        match failure {
+        let (table, days) = (staged.table().clone(), staged.days().iter().copied().collect());
+        let written = match failure {
             Some(failure) => staged.discard().await.map_err(Into::into).and(Err(ProjectError::ChecksFailed(failure))),
-            None => Ok(staged.commit().await?),
+            None => staged.commit().await.map_err(Into::into),
+        };
+        if let Ok(written) = &written {
+            inspector.attribute(&table, &days, written.snapshot_id);
         }
+        inspector.store().await?;
+        self.send_alerts().await.and(written)
     }
 
     /// Tags the manifest's snapshots, and returns it with the definitions that they were built from.

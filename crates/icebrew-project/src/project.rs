@@ -8,9 +8,9 @@ use icebrew_core::{check_name, check_versioned_name, describe};
 use icebrew_io::{Storage, resolve};
 use icebrew_table::{Engine, Settings, SqlSession, TableName, Warehouse};
 
-use crate::checks::results_table;
 use crate::file::{ProjectFile, Texts};
 use crate::graph::{ACTIONS, FEATURES, REJECTS};
+use crate::quality::results_table;
 use crate::{ProjectError, Result, file_error};
 
 /// A project's folder, with its definitions read and its warehouse open.
@@ -118,6 +118,12 @@ fn check_entries(file: &ProjectFile, registry: &mut Registry) -> Result<(), (Str
                 "the project has no `online { url = … }` to push to".to_owned(),
             ));
         }
+    }
+    for (name, connection) in &file.connections {
+        at("connections", name, connection.check())?;
+    }
+    for (name, alert) in &file.alerts {
+        alert.problem(file).map_or(Ok(()), |problem| Err((format!("alerts.{name}"), problem)))?;
     }
     file.checks.iter().try_for_each(|(name, suite)| at("checks", name, suite.check()))
 }

@@ -20,6 +20,7 @@ pub struct RunReport {
     pub pushes: Vec<PushReport>,
     /// Why sets that are built are not online. The next run tries again.
     pub failed_pushes: Vec<String>,
+    pub undelivered_alerts: Vec<crate::Undelivered>,
     /// Things worth a look that failed nothing: new event types, null rates that jumped.
     pub notes: Vec<String>,
 }

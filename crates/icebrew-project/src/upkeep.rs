@@ -32,7 +32,8 @@ impl Project {
             self.warehouse.table_to_change(name).await?;
         }
         let names = if tables.is_empty() { self.warehouse.tables().await? } else { tables.to_vec() };
-        let _lock = if dry_run || names.is_empty() { None } else { Some(lock::acquire(self, progress).await?) };
+        let _lock =
+            if dry_run || names.is_empty() { None } else { Some(lock::acquire(self, lock::RUN, progress).await?) };
         let mut reports = Vec::new();
         for name in names {
             let done = self.maintain_table(&name, !tables.is_empty(), dry_run).await;
@@ -64,8 +65,9 @@ impl Project {
 async fn remove_unused_records(table: &Table, dry_run: bool) -> Result<Removal> {
     let storage = table.storage();
     let mut files = storage.list(&storage.identity(&Ledger::folder(table))).await?;
-    // Each build clears out its own partial aggregates.
-    files.retain(|file| file.location.rsplit('/').nth(1) != Some(icebrew_features::PARTIALS_FOLDER));
+    // These caches replace their own files.
+    let caches = [icebrew_features::PARTIALS_FOLDER, icebrew_quality::STATES_FOLDER].map(Some);
+    files.retain(|file| !caches.contains(&file.location.rsplit('/').nth(1)));
     // A younger one may belong to a run on another machine.
     files.retain(|file| file.modified.elapsed().is_ok_and(|age| age >= ORPHAN_AGE));
     if !files.is_empty() {

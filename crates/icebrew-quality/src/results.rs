@@ -3,74 +3,117 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Date32Array, Float64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Date32Array, Float64Array, Int64Array, RecordBatch, StringArray,
+    TimestampMicrosecondArray,
+};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::{ExprFunctionExt, lit};
+use datafusion::prelude::DataFrame;
 use icebrew_core::{Day, Zone};
-use icebrew_table::{Layout, iceberg_schema, timestamp_type};
-use serde::Serialize;
+use icebrew_table::{Layout, column, iceberg_schema, timestamp_type};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::{Constraint, Level, Metric, Result, Suite};
 
 /// Only `Passed` passes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Passed,
     Failed,
     NoData,
+    #[default]
     Error,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct CheckResult {
     pub suite: String,
     /// The table or file.
     pub subject: String,
     pub day: Option<Day>,
+    /// For a range of days that is judged as one.
+    pub last_day: Option<Day>,
     pub level: Level,
     pub metric: Metric,
     /// The metric with its arguments and filter.
     pub measure: String,
     pub bounds: String,
+    pub lower_bound: Option<f64>,
+    pub upper_bound: Option<f64>,
+    #[serde(serialize_with = "number_or_text")]
     pub value: Option<f64>,
     pub status: Status,
-    /// Why it did not pass.
+    /// Why it did not pass, or that it had too little history.
     pub message: Option<String>,
+    /// The snapshot that holds the judged rows. Rows that were held back have none.
+    pub snapshot_id: Option<i64>,
+    /// The reason for which the rows were published though it did not pass.
+    pub accepted: Option<String>,
+    /// The rows in each bin of a histogram, or of each type.
+    pub bins: Option<IndexMap<String, u64>>,
+    /// Some of the rows that made it fail.
+    pub samples: Vec<Value>,
+}
+
+/// JSON has no NaN or infinity, and null would read as no value.
+fn number_or_text<S: serde::Serializer>(value: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
+    match value {
+        Some(odd) if !odd.is_finite() => odd.to_string().replace("inf", "Infinity").serialize(serializer),
+        value => value.serialize(serializer),
+    }
 }
 
 impl CheckResult {
-    pub(crate) fn new(
-        name: &str,
-        suite: &Suite,
-        constraint: &Constraint,
-        day: Option<Day>,
-        value: Result<Option<f64>, String>,
-    ) -> Self {
-        let (measure, bounds) = (constraint.measure(), constraint.bounds_text());
-        let (status, message) = match &value {
-            Ok(Some(value)) if constraint.allows(*value) => (Status::Passed, None),
-            Ok(Some(value)) => (Status::Failed, Some(format!("{measure} is {value}, and must be {bounds}"))),
-            Ok(None) => (Status::NoData, Some(format!("{measure} has no values to measure"))),
-            Err(problem) => (Status::Error, Some(format!("{measure} could not be measured: {problem}"))),
-        };
-        let subject = suite.table.as_ref().map(ToString::to_string).or(suite.file.clone()).unwrap_or_default();
-        let (metric, value) = (constraint.metric, value.ok().flatten());
+    /// One that is not measured yet.
+    pub(crate) fn new(name: &str, suite: &Suite, constraint: &Constraint, day: Option<Day>) -> Self {
+        let (metric, measure) = (constraint.metric, constraint.measure());
         Self {
             suite: name.to_owned(),
-            subject,
+            subject: suite.subject(),
             day,
             level: suite.level,
             metric,
             measure,
-            bounds,
-            value,
-            status,
-            message,
+            ..Self::default()
+        }
+        .within(constraint.bounds())
+    }
+
+    pub(crate) fn within(self, bounds: crate::spec::Bounds) -> Self {
+        let [lower_bound, upper_bound] =
+            [bounds.min, bounds.max].map(|bound| Some(bound).filter(|bound| bound.is_finite()));
+        Self { bounds: bounds.to_string(), lower_bound, upper_bound, ..self }
+    }
+
+    pub(crate) fn broken(self, problem: &str) -> Self {
+        Self {
+            status: Status::Error,
+            message: Some(format!("{} could not be measured: {problem}", self.measure)),
+            ..self
         }
     }
 
     /// Whether it keeps its day from being published.
     pub fn blocks(&self) -> bool {
-        self.status != Status::Passed && self.level == Level::Error
+        self.status != Status::Passed && self.level == Level::Error && self.accepted.is_none()
+    }
+}
+
+impl Suite {
+    /// An `error` for each constraint, for when the rows cannot be read at all.
+    pub fn unmeasured(&self, name: &str, day: Option<Day>, problem: &str) -> Vec<CheckResult> {
+        self.constraints
+            .iter()
+            .map(|constraint| CheckResult::new(name, self, constraint, day).broken(problem))
+            .collect()
     }
 }
 
@@ -84,6 +127,11 @@ impl fmt::Display for Status {
 pub fn results_batch(run_id: &str, checked_at: i64, results: &[CheckResult]) -> Result<RecordBatch> {
     let text =
         |of: fn(&CheckResult) -> Option<String>| Arc::new(results.iter().map(of).collect::<StringArray>()) as ArrayRef;
+    let number =
+        |of: fn(&CheckResult) -> Option<f64>| Arc::new(results.iter().map(of).collect::<Float64Array>()) as ArrayRef;
+    let day = |of: fn(&CheckResult) -> Option<Day>| {
+        Arc::new(results.iter().map(|result| of(result).map(Day::epoch_days)).collect::<Date32Array>()) as ArrayRef
+    };
     let instants =
         TimestampMicrosecondArray::from_value(checked_at, results.len()).with_data_type(timestamp_type(Zone::UTC));
     Ok(RecordBatch::try_from_iter([
@@ -91,14 +139,21 @@ pub fn results_batch(run_id: &str, checked_at: i64, results: &[CheckResult]) -> 
         ("checked_at", Arc::new(instants)),
         ("suite", text(|result| Some(result.suite.clone()))),
         ("subject", text(|result| Some(result.subject.clone()))),
-        ("day", Arc::new(results.iter().map(|result| result.day.map(Day::epoch_days)).collect::<Date32Array>())),
+        ("day", day(|result| result.day)),
+        ("last_day", day(|result| result.last_day)),
         ("level", text(|result| Some(result.level.to_string()))),
         ("metric", text(|result| Some(result.metric.to_string()))),
         ("measure", text(|result| Some(result.measure.clone()))),
         ("bounds", text(|result| Some(result.bounds.clone()))),
-        ("value", Arc::new(results.iter().map(|result| result.value).collect::<Float64Array>())),
+        ("lower_bound", number(|result| result.lower_bound)),
+        ("upper_bound", number(|result| result.upper_bound)),
+        ("value", number(|result| result.value)),
         ("status", text(|result| Some(result.status.to_string()))),
         ("message", text(|result| result.message.clone())),
+        ("snapshot_id", Arc::new(results.iter().map(|result| result.snapshot_id).collect::<Int64Array>())),
+        ("accepted", text(|result| result.accepted.clone())),
+        ("bins", text(|result| result.bins.as_ref().map(|bins| json!(bins).to_string()))),
+        ("samples", text(|result| (!result.samples.is_empty()).then(|| json!(result.samples).to_string()))),
     ])?)
 }
 
@@ -108,4 +163,68 @@ pub fn results_layout() -> Result<Layout> {
         partitioning: Vec::new(),
         sort: Vec::new(),
     })
+}
+
+pub(crate) struct Stored {
+    pub(crate) checked_at: i64,
+    /// Without its bounds, message, bins and samples.
+    pub(crate) result: CheckResult,
+}
+
+pub(crate) async fn stored_results(rows: DataFrame) -> Result<Vec<Stored>> {
+    fn parsed<T: DeserializeOwned + Default>(text: Option<String>) -> T {
+        T::deserialize(IntoDeserializer::<serde::de::value::Error>::into_deserializer(text.unwrap_or_default()))
+            .unwrap_or_default()
+    }
+    let (texts, numbers) =
+        (["suite", "subject", "measure", "level", "metric", "status", "accepted"], ["checked_at", "day", "last_day"]);
+    let mut stored = Vec::new();
+    for batch in rows.select(itertools::chain!(texts, numbers, ["value"]).map(column))?.collect().await? {
+        let typed = |names: &[&str], data_type| {
+            names.iter().map(|name| cast(&batch[*name], &data_type)).collect::<Result<Vec<_>, _>>()
+        };
+        let (texts, numbers, values) = (
+            typed(&texts, DataType::Utf8)?,
+            typed(&numbers, DataType::Int64)?,
+            batch["value"].as_primitive::<Float64Type>(),
+        );
+        for (row, value) in values.iter().enumerate() {
+            let text = |at: usize| texts[at].is_valid(row).then(|| texts[at].as_string::<i32>().value(row).to_owned());
+            let number =
+                |at: usize| numbers[at].is_valid(row).then(|| numbers[at].as_primitive::<Int64Type>().value(row));
+            let [suite, subject, measure] = [0, 1, 2].map(|at| text(at).unwrap_or_default());
+            let [day, last_day] = [1, 2].map(|at| number(at).map(|days| Day::from_epoch_days(days as i32)));
+            let (level, metric, status, accepted) = (parsed(text(3)), parsed(text(4)), parsed(text(5)), text(6));
+            let result = CheckResult {
+                suite,
+                subject,
+                measure,
+                day,
+                last_day,
+                level,
+                metric,
+                status,
+                accepted,
+                value,
+                ..CheckResult::default()
+            };
+            stored.push(Stored { checked_at: number(0).unwrap_or(0), result });
+        }
+    }
+    Ok(stored)
+}
+
+/// From rows of `quality.results`: each constraint's latest result for its newest day, with when it was checked.
+pub async fn newest_results(rows: DataFrame) -> Result<Vec<(i64, CheckResult)>> {
+    const NEWNESS: &str = "newness";
+    let order = [("day", false), ("checked_at", false), ("status", true)]
+        .map(|(name, is_rising)| column(name).sort(is_rising, false));
+    let newness =
+        row_number().partition_by(vec![column("suite"), column("measure")]).order_by(order.to_vec()).build()?;
+    let newest = rows
+        .filter(column("last_day").is_null())?
+        .with_column(NEWNESS, newness)?
+        .filter(column(NEWNESS).eq(lit(1u64)))?;
+    let stored = stored_results(newest).await?.into_iter().map(|stored| (stored.checked_at, stored.result));
+    Ok(stored.sorted_by_key(|(_, result)| (result.suite.clone(), result.measure.clone())).collect())
 }

@@ -1,138 +1,136 @@
-//! Measures all constraints in one scan. One that fails to compile or run does not stop the others.
+//! The states of some probes, in at most one scan. A probe that fails does not stop the others.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::filter_record_batch;
 use arrow::datatypes::Schema;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::Expr;
 use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
-use icebrew_core::{Day, Suggestion, describe};
-use icebrew_table::{Engine, RowExpression, TableError, column};
+use icebrew_core::describe;
+use icebrew_table::{Engine, RowExpression, check_repeatable, column};
 use itertools::Itertools;
 
-use crate::{CheckResult, Constraint, Metric, MetricState, QualityError, Result, Suite, invalid};
+use crate::probe::Probe;
+use crate::state::State;
+use crate::{Result, Rows};
 
-/// A constraint's state, or why it has none.
-type Outcome = Result<MetricState, String>;
+/// A probe's state, or why it has none.
+pub(crate) type Outcome = Result<State, String>;
+/// By [`Probe::identity`].
+pub(crate) type Outcomes = HashMap<String, Outcome>;
 
-impl Suite {
-    /// Judges `rows` by several named suites, in one scan. Results are in the order written.
-    /// `day` only labels them: `rows` are that day's.
-    pub async fn run_all(
-        engine: &Engine,
-        suites: &[(&str, &Suite)],
-        rows: DataFrame,
-        day: Option<Day>,
-    ) -> Result<Vec<CheckResult>> {
-        let constraints =
-            || suites.iter().flat_map(|&(name, suite)| suite.constraints.iter().map(move |each| (name, suite, each)));
-        let schema = rows.schema().as_arrow().clone();
-        let parsed: Vec<_> =
-            constraints().map(|(.., constraint)| Measure::parse(engine, constraint, &schema)).collect();
-        let expressions = parsed.iter().flatten().flat_map(|measure| measure.values.iter().chain(&measure.filter));
-        let used: Vec<_> = expressions.flat_map(Expr::column_refs).map(|used| used.name.clone()).unique().collect();
-        let rows = rows.select(used.iter().map(|name| column(name)).collect::<Vec<_>>())?;
-
-        let compile = |measure: Result<Measure<Expr>>| measure?.compile(engine, rows.schema().as_arrow());
-        let measures: Arc<[_]> =
-            parsed.into_iter().map(|measure| compile(measure).map_err(|error| describe(&error))).collect();
-        let streams = rows.execute_stream_partitioned().await?;
-        let scans: Vec<_> =
-            streams.into_iter().map(|batches| SpawnedTask::spawn(scan(Arc::clone(&measures), batches))).collect();
-        let mut outcomes = blank(&measures);
-        for scan in scans {
-            let part = scan.join_unwind().await.map_err(TableError::from)??;
-            outcomes = outcomes.into_iter().zip(part).map(|(state, part)| Ok(state?.merge(part?))).collect();
+pub(crate) async fn measure(engine: &Engine, rows: &Rows, probes: &[&Probe]) -> Result<Outcomes> {
+    let (probes, mut all) = (probes.iter().copied().unique_by(|probe| probe.identity()).collect_vec(), Outcomes::new());
+    for part in if rows.parts.is_empty() { std::slice::from_ref(rows) } else { &rows.parts } {
+        for (identity, outcome) in measure_part(engine, part, &probes).await? {
+            let merged = if let Some(known) = all.remove(&identity) { merged(known, outcome) } else { outcome };
+            all.insert(identity, merged);
         }
-        let judge = |((name, suite, constraint), outcome): (_, Outcome)| {
-            CheckResult::new(name, suite, constraint, day, outcome.map(|state| state.value()))
-        };
-        Ok(constraints().zip(outcomes).map(judge).collect())
     }
-
-    /// An `error` for each constraint, for when the rows cannot be read at all.
-    pub fn unmeasured(&self, name: &str, day: Option<Day>, problem: &str) -> Vec<CheckResult> {
-        self.constraints
-            .iter()
-            .map(|constraint| CheckResult::new(name, self, constraint, day, Err(problem.to_owned())))
-            .collect()
-    }
+    Ok(all)
 }
 
-struct Measure<E> {
-    metric: Metric,
-    values: Vec<E>,
-    filter: Option<E>,
+fn merged(a: Outcome, b: Outcome) -> Outcome {
+    let mut state = a?;
+    state.merge(b?).map(|()| state).map_err(|error| describe(&error))
 }
 
-impl Measure<Expr> {
-    fn parse(engine: &Engine, constraint: &Constraint, schema: &Schema) -> Result<Self> {
-        let named = |name: &String| {
-            // The exact name wins over one in another letter case.
-            let same = schema.fields().iter().filter(|field| field.name().eq_ignore_ascii_case(name));
-            match same.max_by_key(|field| field.name() == name) {
-                Some(field) if constraint.metric == Metric::Mean && field.data_type().is_temporal() => {
-                    invalid(format!("`{name}` holds times, not numbers"))
-                }
-                Some(field) => Ok(column(field.name())),
-                None => {
-                    let nearest = Suggestion::nearest(name, schema.fields().iter().map(|field| field.name()));
-                    Err(QualityError::UnknownColumn { column: name.clone(), nearest })
-                }
-            }
-        };
-        let condition = |sql: &String| Ok(engine.parse_condition(sql, schema)?);
+async fn measure_part(engine: &Engine, rows: &Rows, probes: &[&Probe]) -> Result<Outcomes> {
+    let (mut stored, mut outcomes, mut unknown) = (rows.load_states(engine).await, Outcomes::new(), Vec::new());
+    for &probe in probes {
+        match rows.listed_state(probe).or_else(|| stored.get(&probe.identity()).cloned()) {
+            Some(state) => drop(outcomes.insert(probe.identity(), Ok(state))),
+            None => unknown.push(probe),
+        }
+    }
+    if !unknown.is_empty() {
+        let before = stored.len();
+        for (probe, outcome) in unknown.iter().zip(scan(engine, rows.frame.clone(), &unknown).await?) {
+            let is_lasting = !probe.kind.is_grouping()
+                && probe.values.iter().chain(&probe.filter).all(|value| check_repeatable(value).is_ok());
+            stored.extend(outcome.iter().filter(|_| is_lasting).map(|state| (probe.identity(), state.clone())));
+            outcomes.insert(probe.identity(), outcome);
+        }
+        if stored.len() > before {
+            rows.store_states(engine, stored).await;
+        }
+    }
+    Ok(outcomes)
+}
+
+struct Compiled {
+    blank: State,
+    values: Vec<RowExpression>,
+    filter: Option<RowExpression>,
+    /// Of the scan's columns, those that `values` need.
+    columns: Vec<usize>,
+}
+
+impl Compiled {
+    fn new(engine: &Engine, probe: &Probe, schema: &Schema, memory: usize) -> Result<Self> {
+        let names = probe.values.iter().flat_map(Expr::column_refs).map(|used| used.name.as_str()).unique();
+        let columns: Vec<_> = names.map(|name| schema.index_of(name)).try_collect()?;
+        let own = schema.project(&columns)?;
         Ok(Self {
-            metric: constraint.metric,
-            values: constraint
-                .column_names()
-                .map(named)
-                .chain(constraint.predicate.iter().map(condition))
-                .try_collect()?,
-            filter: constraint.filter.as_ref().map(condition).transpose()?,
+            blank: State::new(probe.kind, memory),
+            values: probe.values.iter().map(|value| engine.compile(value.clone(), &own)).try_collect()?,
+            filter: probe.filter.clone().map(|filter| engine.compile(filter, schema)).transpose()?,
+            columns,
         })
     }
 
-    fn compile(self, engine: &Engine, schema: &Schema) -> Result<Measure<RowExpression>> {
-        let compile = |expression| engine.compile(expression, schema);
-        Ok(Measure {
-            metric: self.metric,
-            values: self.values.into_iter().map(compile).try_collect()?,
-            filter: self.filter.map(compile).transpose()?,
-        })
+    fn update(&self, state: &mut State, batch: &RecordBatch) -> Result<()> {
+        let mut rows = batch.project(&self.columns)?;
+        if let Some(filter) = &self.filter {
+            rows = arrow::compute::filter_record_batch(&rows, &filter.holds(batch)?)?;
+        }
+        state.update(
+            rows.num_rows(),
+            &self.values.iter().map(|value| value.evaluate(&rows)).collect::<Result<Vec<_>, _>>()?,
+        )
     }
 }
 
-impl Measure<RowExpression> {
-    fn update(&self, state: &mut MetricState, batch: &RecordBatch) -> Result<()> {
-        let batch = match &self.filter {
-            Some(filter) => &filter_record_batch(batch, &filter.holds(batch)?)?,
-            None => batch,
-        };
-        let values: Vec<_> = self.values.iter().map(|value| value.evaluate(batch)).try_collect()?;
-        state.update(batch.num_rows(), &values)
+async fn scan(engine: &Engine, rows: DataFrame, probes: &[&Probe]) -> Result<Vec<Outcome>> {
+    let expressions = probes.iter().flat_map(|probe| probe.values.iter().chain(&probe.filter));
+    let rows = rows.select(
+        expressions.flat_map(Expr::column_refs).map(|used| used.name.as_str()).unique().map(column).collect_vec(),
+    )?;
+    let (settings, groupings) = (engine.settings(), probes.iter().filter(|probe| probe.kind.is_grouping()).count());
+    let memory = settings.memory_limit / 4 / settings.cores / groupings.max(1);
+    let compile = |probe: &&Probe| {
+        Compiled::new(engine, probe, rows.schema().as_arrow(), memory).map_err(|error| describe(&error))
+    };
+    let compiled: Arc<[_]> = probes.iter().map(compile).collect();
+    let streams = rows.execute_stream_partitioned().await?;
+    let scans = streams
+        .into_iter()
+        .map(|batches| SpawnedTask::spawn(scan_stream(Arc::clone(&compiled), batches)))
+        .collect_vec();
+    let mut outcomes = blank(&compiled);
+    for scan in scans {
+        outcomes = outcomes.into_iter().zip(scan.join_unwind().await??).map(|(a, b)| merged(a, b)).collect();
     }
+    Ok(outcomes)
 }
 
-type Measures = Arc<[Result<Measure<RowExpression>, String>]>;
-
-fn blank(measures: &Measures) -> Vec<Outcome> {
-    measures
-        .iter()
-        .map(|measure| measure.as_ref().map(|measure| MetricState::new(measure.metric)).map_err(String::clone))
-        .collect()
+fn blank(probes: &[Result<Compiled, String>]) -> Vec<Outcome> {
+    probes.iter().map(|probe| probe.as_ref().map(|probe| probe.blank.clone()).map_err(String::clone)).collect()
 }
 
-async fn scan(measures: Measures, mut batches: SendableRecordBatchStream) -> Result<Vec<Outcome>> {
-    let mut outcomes = blank(&measures);
+async fn scan_stream(
+    probes: Arc<[Result<Compiled, String>]>,
+    mut batches: SendableRecordBatchStream,
+) -> Result<Vec<Outcome>> {
+    let mut outcomes = blank(&probes);
     while let Some(batch) = batches.try_next().await? {
-        for (measure, outcome) in measures.iter().zip(&mut outcomes) {
-            if let (Ok(measure), Ok(state)) = (measure, &mut *outcome)
-                && let Err(error) = measure.update(state, &batch)
+        for (probe, outcome) in probes.iter().zip(&mut outcomes) {
+            if let (Ok(probe), Ok(state)) = (probe, &mut *outcome)
+                && let Err(error) = probe.update(state, &batch)
             {
                 *outcome = Err(describe(&error));
             }

@@ -1,10 +1,13 @@
 use std::fmt;
 
+use icebrew_core::Span;
 use icebrew_table::TableName;
+use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::{Result, invalid};
+use crate::{Anomaly, Metric, Result, invalid};
 
 /// Constraints on one table or file.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -28,37 +31,86 @@ pub enum Level {
     Warning,
 }
 
-/// A metric, and the bounds that its value must keep. Bounds are inclusive.
-#[derive(Clone, Debug, Deserialize)]
+/// A metric, its arguments, and the bounds that its value must keep. Bounds are inclusive.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Constraint {
     pub metric: Metric,
+    /// A member of a struct is written `a.b`.
     pub column: Option<String>,
     #[serde(default)]
     pub columns: Vec<String>,
     pub predicate: Option<String>,
+    pub pattern: Option<String>,
+    pub quantile: Option<f64>,
+    #[serde(rename = "type")]
+    pub text_type: Option<TextType>,
+    pub value: Option<Value>,
+    pub values: Option<Vec<Value>>,
+    pub range: Option<[f64; 2]>,
+    /// Types by column, as SQL names them.
+    pub expect: Option<IndexMap<String, String>>,
+    /// The other table, and its columns if their names differ.
+    pub table: Option<TableName>,
+    pub to: Option<Vec<String>>,
+    /// How many earlier days to compare with.
+    pub days: Option<u16>,
+    pub sql: Option<String>,
     /// Only rows for which this is true are measured.
     #[serde(rename = "where")]
     pub filter: Option<String>,
     pub min: Option<f64>,
     pub max: Option<f64>,
     pub equals: Option<f64>,
+    /// The `max` of `freshness`, as a length of time.
+    pub max_age: Option<Span>,
+    pub anomaly: Option<Anomaly>,
 }
 
-/// Deequ's analyzers, with Deequ's values.
+/// What a value's text looks like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Metric {
-    /// The number of rows.
-    Size,
-    /// The share of rows in which `column` is not null.
-    Completeness,
-    /// The share of rows whose `columns` hold values that no other row does. Rows with only nulls are left out.
-    Uniqueness,
-    /// The share of rows for which `predicate` is true.
-    Compliance,
-    /// The mean of `column`, without its nulls.
-    Mean,
+pub enum TextType {
+    Null,
+    Integral,
+    Fractional,
+    Boolean,
+    String,
+    /// Integral or fractional.
+    Numeric,
+}
+
+/// Where a value must lie.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bounds {
+    pub(crate) min: f64,
+    pub(crate) max: f64,
+}
+
+impl Bounds {
+    pub(crate) const NONE: Self = Self { min: f64::NEG_INFINITY, max: f64::INFINITY };
+
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self { min: self.min.max(other.min), max: self.max.min(other.max) }
+    }
+
+    /// NaN keeps no bound.
+    pub(crate) fn allows(self, value: f64) -> bool {
+        self.min <= value && value <= self.max
+    }
+}
+
+impl fmt::Display for Bounds {
+    /// Such as `>= 1 and <= 5`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sides = if self.min == self.max { vec![("=", self.min)] } else { vec![(">=", self.min), ("<=", self.max)] };
+        sides
+            .into_iter()
+            .filter(|(_, bound)| bound.is_finite())
+            .map(|(sign, bound)| format!("{sign} {bound}"))
+            .format(" and ")
+            .fmt(f)
+    }
 }
 
 impl Suite {
@@ -75,58 +127,111 @@ impl Suite {
         };
         self.constraints.iter().enumerate().try_for_each(check)
     }
+
+    /// The table or file.
+    pub fn subject(&self) -> String {
+        self.table.as_ref().map(ToString::to_string).or(self.file.clone()).unwrap_or_default()
+    }
 }
 
+/// The keys that say how a value is judged, and not what is measured.
+const JUDGING_KEYS: [&str; 5] = ["min", "max", "equals", "anomaly", "max_age"];
+
 impl Constraint {
+    pub fn on(metric: Metric, column: &str) -> Self {
+        Self { metric, column: Some(column.to_owned()), ..Self::default() }
+    }
+
+    /// Whether earlier days take part in judging it.
+    pub fn looks_back(&self) -> bool {
+        self.anomaly.is_some() || self.metric == Metric::DistributionDrift
+    }
+
     pub(crate) fn column_names(&self) -> impl Iterator<Item = &String> {
         self.column.iter().chain(&self.columns)
     }
 
-    fn problem(&self) -> Option<&'static str> {
-        match (self.metric, self.column_names().count(), self.predicate.is_some()) {
-            _ if self.bounds().next().is_none() => Some("needs `min`, `max` or `equals`"),
-            _ if self.min.zip(self.max).is_some_and(|(min, max)| min > max) => Some("has a `min` above its `max`"),
-            (Metric::Size, 0, false)
-            | (Metric::Completeness | Metric::Mean, 1, false)
-            | (Metric::Uniqueness, 1.., false)
-            | (Metric::Compliance, 0, true) => None,
-            (Metric::Size, ..) => Some("takes no column or predicate; to count some rows, use `where`"),
-            (Metric::Completeness | Metric::Mean, ..) => Some("takes one `column`"),
-            (Metric::Uniqueness, ..) => Some("takes `columns`"),
-            (Metric::Compliance, ..) => Some("takes a `predicate`"),
-        }
+    /// The keys that are set, as a project file has them.
+    pub fn keys(&self) -> Vec<(String, Value)> {
+        let Value::Object(keys) = serde_json::json!(self) else { return Vec::new() };
+        keys.into_iter()
+            .filter(|(key, value)| !value.is_null() && (key != "columns" || !self.columns.is_empty()))
+            .collect()
     }
 
-    fn bounds(&self) -> impl Iterator<Item = (&'static str, f64)> {
-        [(">=", self.min), ("<=", self.max), ("=", self.equals)]
-            .into_iter()
-            .filter_map(|(sign, bound)| Some((sign, bound?)))
+    /// Those keys that are particular to its metric.
+    fn arguments(&self) -> impl Iterator<Item = (String, Value)> {
+        let is_common =
+            |key: &str| ["metric", "column", "columns", "where"].contains(&key) || JUDGING_KEYS.contains(&key);
+        self.keys().into_iter().filter(move |(key, _)| !is_common(key))
     }
 
-    /// Such as `>= 1 and <= 5`.
-    pub(crate) fn bounds_text(&self) -> String {
-        self.bounds().map(|(sign, bound)| format!("{sign} {bound}")).join(" and ")
+    pub(crate) fn problem(&self) -> Option<String> {
+        let (signature, bounds) = (self.metric.signature(), self.bounds());
+        let given =
+            self.arguments().map(|(key, _)| key).chain(self.max_age.map(|_| "max_age".to_owned())).collect_vec();
+        let is_taken =
+            |key: &&String| signature.required.contains(&key.as_str()) || signature.optional.contains(&key.as_str());
+        Some(if !signature.columns.contains(&self.column_names().count()) {
+            match signature.columns.into_inner() {
+                (0, _) => "takes no column; to measure some rows, use `where`",
+                (1, 1) => "takes one `column`",
+                (2, _) => "takes two `columns`",
+                _ => "takes `columns`",
+            }
+            .to_owned()
+        } else if let Some(missing) = signature.required.iter().find(|key| !given.iter().any(|given| given == *key)) {
+            format!("needs `{missing}`")
+        } else if let Some(stray) = given.iter().find(|key| !is_taken(key)) {
+            format!("takes no `{stray}`")
+        } else if self.metric == Metric::IsContainedIn && self.values.is_some() == self.range.is_some() {
+            "needs either `values` or `range`".to_owned()
+        } else if self.quantile.is_some_and(|share| !(0.0..=1.0).contains(&share)) {
+            "needs a `quantile` from 0 to 1".to_owned()
+        } else if self.to.as_ref().is_some_and(|to| to.len() != self.column_names().count()) {
+            "needs as many columns in `to` as in `columns`".to_owned()
+        } else if [self.min, self.max, self.equals].into_iter().flatten().any(f64::is_nan) || bounds.min > bounds.max {
+            "has bounds that no value can keep".to_owned()
+        } else if !self.has_bounds() && !self.metric.is_assertion() {
+            "needs `min`, `max`, `equals` or `anomaly`".to_owned()
+        } else {
+            return self
+                .anomaly
+                .as_ref()
+                .and_then(Anomaly::problem)
+                .map(|problem| format!("has an `anomaly` that {problem}"));
+        })
     }
 
-    /// NaN keeps no bound.
-    pub(crate) fn allows(&self, value: f64) -> bool {
-        self.min.is_none_or(|min| value >= min)
-            && self.max.is_none_or(|max| value <= max)
-            && self.equals.is_none_or(|equals| value == equals)
+    fn has_bounds(&self) -> bool {
+        self.min.or(self.max).or(self.equals).is_some() || self.max_age.is_some() || self.anomaly.is_some()
     }
 
-    /// What is measured, such as `mean(price) where country = 'DE'`.
-    pub(crate) fn measure(&self) -> String {
-        let arguments = self.column_names().chain(&self.predicate).join(", ");
+    pub(crate) fn bounds(&self) -> Bounds {
+        let exactly = self
+            .equals
+            .or((!self.has_bounds()).then_some(1.0))
+            .map_or(Bounds::NONE, |value| Bounds { min: value, max: value });
+        let age = self.max_age.map_or(f64::INFINITY, |age| age.duration().as_secs_f64());
+        exactly
+            .and(Bounds { min: self.min.unwrap_or(f64::NEG_INFINITY), max: self.max.unwrap_or(f64::INFINITY).min(age) })
+    }
+
+    /// What is measured, such as `mean(price) where country = 'DE'`. A metric's history goes by it.
+    pub fn measure(&self) -> String {
+        let argument = |(key, value): (String, Value)| match key.as_str() {
+            "predicate" | "sql" => text_of(&value).split_whitespace().join(" "),
+            _ => format!("{key} = {}", text_of(&value)),
+        };
+        let arguments = self.column_names().cloned().chain(self.arguments().map(argument)).join(", ");
         let arguments = if arguments.is_empty() { arguments } else { format!("({arguments})") };
         format!("{}{arguments}{}", self.metric, self.filter.iter().map(|filter| format!(" where {filter}")).join(""))
     }
 }
 
-impl fmt::Display for Metric {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
+/// A value without quotes.
+pub(crate) fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 impl fmt::Display for Level {

@@ -1,14 +1,16 @@
 //! SQL expressions over the rows of one batch.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Fields, Schema};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, plan_datafusion_err};
 use datafusion::logical_expr::{Expr, Volatility, ident, lit};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::scalar::ScalarValue;
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -23,16 +25,38 @@ pub struct RowExpression {
     data_type: DataType,
 }
 
+/// DataFusion puts a name without quotes in lower case, and would then miss `UnitPrice`.
+fn spell_as_stored(path: &mut [ast::Ident], fields: &Fields) {
+    let Some((name, rest)) = path.split_first_mut() else { return };
+    let in_any_case =
+        || fields.iter().find(|field| name.quote_style.is_none() && field.name().eq_ignore_ascii_case(&name.value));
+    if let Some(field) = fields.find(&name.value).map(|(_, field)| field).or_else(in_any_case) {
+        *name = ast::Ident::with_quote('"', field.name());
+        if let DataType::Struct(members) = field.data_type() {
+            spell_as_stored(rest, members);
+        }
+    }
+}
+
 impl Engine {
     /// Parses one SQL expression over the columns of `schema`.
     pub fn parse_expression(&self, sql: &str, schema: &Schema) -> Result<Expr> {
         // DataFusion stops at the first word that it cannot use, which would drop the rest of `a > 1 b < 2`.
         let whole = Parser::new(&GenericDialect).try_with_sql(sql).and_then(|mut parser| {
-            parser.parse_expr()?;
-            parser.expect_token(&Token::EOF)
+            let expression = parser.parse_expr()?;
+            parser.expect_token(&Token::EOF).map(|_| expression)
         });
-        whole.map_err(|error| plan_datafusion_err!("{error}"))?;
-        Ok(self.state().create_logical_expr(sql, &DFSchema::try_from(schema.clone())?)?)
+        let mut expr = whole.map_err(|error| plan_datafusion_err!("{error}"))?;
+        let _ = ast::visit_expressions_mut(&mut expr, |part| {
+            match part {
+                ast::Expr::Identifier(name) => spell_as_stored(std::slice::from_mut(name), schema.fields()),
+                ast::Expr::CompoundIdentifier(path) => spell_as_stored(path, schema.fields()),
+                _ => {}
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        let (expression, columns) = (ast::ExprWithAlias { expr, alias: None }, DFSchema::try_from(schema.clone())?);
+        Ok(self.state().create_logical_expr_from_sql_expr(expression, &columns)?)
     }
 
     /// Parses an expression that must be true or false.

@@ -1,6 +1,7 @@
 //! Results as text. Data goes to stdout, and messages to stderr.
 
 pub(crate) mod features;
+pub(crate) mod quality;
 mod reports;
 mod rows;
 pub(crate) mod tables;
@@ -10,9 +11,7 @@ use std::io::{Write, stdout};
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
 
-pub(crate) use self::reports::{
-    check_summary, check_table, day_table, parser_table, preview_json, preview_text, run_messages, run_tables,
-};
+pub(crate) use self::reports::{day_table, parser_table, preview_json, preview_text, run_messages, run_tables};
 pub(crate) use self::rows::{Batches, Draft, rows_as_json_and_text, write_rows, write_stream};
 pub(crate) use self::tables::upkeep_text;
 

@@ -3,11 +3,12 @@
 use anyhow::Result;
 use arrow::json::writer::JsonArray;
 use icebrew::actions::{Attribute, Preview};
-use icebrew::project::{DayState, DayStatus, ParserUse, RunReport, TableReport, day_ranges};
-use icebrew::quality::{CheckResult, Status};
+use icebrew::project::{DayState, DayStatus, ParserUse, RunReport, TableReport, day_ranges, held_table};
+use icebrew::quality::Status;
 use itertools::Itertools;
 use serde_json::json;
 
+use super::quality::{alert_warnings, check_summary, explanation};
 use super::{printable, rows, table};
 
 /// Days that share their state and reason, in order of their first day.
@@ -69,9 +70,10 @@ pub(crate) fn run_messages(report: &RunReport, dry_run: bool) -> String {
             table.table.to_string() == result.subject
                 && table.days.iter().any(|day| day.day == result.day && day.state == DayState::HeldBack)
         };
-        if !result.blocks() || !report.tables.iter().any(is_told) {
-            let (day, message) = (result.day.iter().join(""), result.message.as_deref().unwrap_or_default());
-            lines.push(format!("{}: check `{}` on {day}: {message}", result.level, result.suite));
+        if !result.blocks() || !result.samples.is_empty() || !report.tables.iter().any(is_told) {
+            let (day, message) = (result.day.iter().join(""), explanation(result));
+            let label = if result.accepted.is_some() { "accepted".to_owned() } else { result.level.to_string() };
+            lines.push(format!("{label}: check `{}` on {day}: {message}", result.suite));
         }
     }
     // Tables of one source mostly fail together, so equal problems are told once.
@@ -86,36 +88,23 @@ pub(crate) fn run_messages(report: &RunReport, dry_run: bool) -> String {
             (if state.is_failure() { "error" } else { "note" }, if days.is_empty() { days } else { days + " of " });
         lines.push(format!("{label}: {days}{} {state}: {reason}", tables.iter().join(", ")));
     }
+    let withheld = report.tables.iter().filter(|table| table.accounting.is_some_and(|rows| rows.withheld > 0));
+    let checked = withheld.filter(|table| {
+        report.checks.iter().any(|result| result.blocks() && result.subject == table.table.to_string())
+    });
+    lines.extend(checked.map(|TableReport { table, .. }| {
+        format!(
+            "note: the held-back rows are in {}; to accept a day: icebrew publish {table} --day DAY --reason TEXT",
+            held_table(table)
+        )
+    }));
+    lines.extend(alert_warnings(&report.undelivered_alerts).lines().map(str::to_owned));
     if report.did_nothing() && report.succeeded() {
         lines.push("Nothing to do: everything is up to date.".to_owned());
     } else if !report.checks.is_empty() {
         lines.push(check_summary(&report.checks));
     }
     lines.iter().map(|line| printable(line) + "\n").collect()
-}
-
-pub(crate) fn check_table(results: &[CheckResult]) -> String {
-    let line = |result: &CheckResult| {
-        let why = result.message.clone().filter(|_| result.status == Status::Error).unwrap_or_default();
-        let (day, value) = (result.day.iter().join(""), result.value.iter().join(""));
-        vec![
-            result.suite.clone(),
-            day,
-            result.measure.clone(),
-            value,
-            result.bounds.clone(),
-            format!("{} {why}", result.status),
-        ]
-    };
-    table(["suite", "day", "metric", "value", "bounds", "status"], results.iter().map(line).collect())
-}
-
-pub(crate) fn check_summary(results: &[CheckResult]) -> String {
-    format!(
-        "{} of {} checks passed.",
-        results.iter().filter(|result| result.status == Status::Passed).count(),
-        results.len()
-    )
 }
 
 pub(crate) fn parser_table(parsers: &[ParserUse]) -> String {

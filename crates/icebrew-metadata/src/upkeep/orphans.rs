@@ -84,7 +84,8 @@ impl Table {
         (is_ahead && !self.is_outdated().await).then_some("is a newer version, from another catalog")
     }
 
-    fn was_made_here(&self) -> bool {
+    /// Whether icebrew created the table.
+    pub fn was_made_here(&self) -> bool {
         self.metadata().properties().contains_key(crate::layout::MADE_BY)
     }
 

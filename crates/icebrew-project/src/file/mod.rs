@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use icebrew_actions::{ActionSpec, ParserSpec, SourceSpec};
 use icebrew_core::Zone;
 use icebrew_features::{FeatureSetSpec, RedisSettings};
+use icebrew_hooks::Connection;
 use icebrew_io::Storage;
 use icebrew_quality::Suite;
 use icebrew_table::Codec;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Deserializer};
 
 pub(crate) use self::texts::Texts;
 use crate::Result;
+use crate::quality::AlertSpec;
 
 pub(crate) const MAIN_FILE: &str = "icebrew.conf";
 
@@ -39,6 +41,8 @@ pub(crate) struct ProjectFile {
     pub(crate) actions: IndexMap<String, ActionSpec>,
     pub(crate) features: IndexMap<String, FeatureSetSpec>,
     pub(crate) checks: IndexMap<String, Suite>,
+    pub(crate) connections: IndexMap<String, Connection>,
+    pub(crate) alerts: IndexMap<String, AlertSpec>,
     /// Values for `${…}` to pick up.
     templates: IgnoredAny,
 }

@@ -111,13 +111,13 @@ impl<'a> ActionDraft<'a> {
         let (settled, definition) = (task.join_unwind().await??, self.draft.node.definition.fingerprint());
         let files = WriteTarget::data(&self.draft.table)?.data_files(&settled.files)?;
         let hold = match hold.or_else(|| self.new_column_rejects(run, day, input, rejected)) {
-            None => run.inspector.gate(&self.draft.table, day, &files).await?,
+            None => self.draft.gate(run, day, &files).await?,
             hold => hold,
         };
         self.draft.accounting.duplicates += settled.duplicates;
         if let Some(reason) = hold {
             self.draft.accounting.withheld += settled.written;
-            self.draft.hold_back(day, reason);
+            self.draft.withhold(run, day, &files, reason).await?;
             return discard(run, &files, &settled).await;
         }
         self.draft.accounting.written += settled.written;
@@ -147,10 +147,8 @@ impl<'a> ActionDraft<'a> {
         let files = WriteTarget::data(&self.draft.table)?.data_files(&settled.files)?;
         // Taking duplicates out publishes nothing new, and leaving them in would count events twice.
         // So only rows that come back must pass the checks.
-        if let Some(failure) =
-            run.inspector.gate(&self.draft.table, day, &files).await?.filter(|_| settled.returned > 0)
-        {
-            self.draft.hold_back(day, failure);
+        if let Some(failure) = self.draft.gate(run, day, &files).await?.filter(|_| settled.returned > 0) {
+            self.draft.withhold(run, day, &files, failure).await?;
             return discard(run, &files, &settled).await;
         }
         // A day that is frozen, or needs parsing too, stays so.

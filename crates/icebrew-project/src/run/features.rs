@@ -41,10 +41,10 @@ impl Run<'_> {
             };
             let rows = files.iter().map(DataFile::record_count).sum();
             draft.accounting.rows += rows;
-            if let Some(failure) = self.inspector.gate(&draft.table, day, &files).await? {
+            if let Some(failure) = draft.gate(self, day, &files).await? {
+                draft.withhold(self, day, &files, failure).await?;
                 engine.discard(files.iter().map(DataFile::file_path).collect::<Vec<_>>()).await?;
                 draft.accounting.withheld += rows;
-                draft.hold_back(day, failure);
                 continue;
             }
             let (definition, input) = (node.definition.fingerprint(), self.world.feature_token(node, day));

@@ -3,11 +3,13 @@ use std::fs::{File, TryLockError};
 use super::Progress;
 use crate::{Project, Result, file_error};
 
-/// Waits until no other run of the project is going, and keeps others out until the file is dropped.
-///
 /// Commits are safe without it, but of two runs that build one table, the later would fail at the end.
-pub(crate) async fn acquire(project: &Project, progress: &dyn Progress) -> Result<File> {
-    let path = project.folder.join(format!("{}.run-lock", project.file.catalog.path));
+pub(crate) const RUN: &str = "run";
+pub(crate) const ALERTS: &str = "alerts";
+
+/// Waits for one of the project's locks, and keeps others out until the file is dropped.
+pub(crate) async fn acquire(project: &Project, name: &str, progress: &dyn Progress) -> Result<File> {
+    let path = project.folder.join(format!("{}.{name}-lock", project.file.catalog.path));
     let folder_made = path.parent().map(std::fs::create_dir_all).transpose();
     let file = folder_made.and_then(|_| File::create(&path)).map_err(file_error("create", &path))?;
     match file.try_lock() {

@@ -3,6 +3,7 @@
 mod action;
 mod dated;
 mod features;
+mod held;
 pub(crate) mod lock;
 mod memory;
 mod notes;
@@ -18,11 +19,12 @@ use icebrew_core::Day;
 use icebrew_table::TableName;
 use itertools::Itertools;
 
+pub use self::held::held_table;
 pub use self::scope::Days;
 pub(crate) use self::scope::MAX_DAYS;
 use self::scope::Scope;
-use crate::checks::Inspector;
 use crate::graph::{FEATURES, Graph, Kind, Node};
+use crate::quality::{Inspector, Waiver};
 use crate::state::{Holds, World};
 use crate::{Accounting, DayState, DayStatus, Project, Result, RunReport, TableReport};
 
@@ -63,29 +65,32 @@ impl Progress for Silent {}
 impl Project {
     /// An error means that the run could not go on. Days that failed are in the report: see [`RunReport::succeeded`].
     pub async fn run(&self, options: &RunOptions, progress: Arc<dyn Progress>) -> Result<RunReport> {
+        self.run_with(options, progress, None).await
+    }
+
+    async fn run_with(
+        &self,
+        options: &RunOptions,
+        progress: Arc<dyn Progress>,
+        waiver: Option<Waiver>,
+    ) -> Result<RunReport> {
         let graph = Graph::compile(self).await?;
         let mut scope = Scope::new(&graph, options)?;
-        let _lock = if options.dry_run { None } else { Some(lock::acquire(self, progress.as_ref()).await?) };
+        let _lock = if options.dry_run { None } else { Some(lock::acquire(self, lock::RUN, progress.as_ref()).await?) };
         let world = World::load(self, &graph, |node| scope.includes(&node.name)).await?;
         scope.accept_definitions(&world)?;
-        let mut run = Run { inspector: Inspector::new(self), world, scope, progress, report: RunReport::default() };
+        let mut run =
+            Run { inspector: Inspector::new(self, waiver), world, scope, progress, report: RunReport::default() };
         let nodes: Vec<_> = graph.nodes.values().filter(|node| run.scope.includes(&node.name)).collect();
 
         for node in nodes.iter().filter(|node| options.dry_run || node.action().is_some()) {
             run.survey(node, false).await?;
         }
         if !options.dry_run {
-            let sources: Vec<_> =
-                nodes.iter().filter_map(|node| node.action()).map(|action| &action.source).unique().collect();
-            for source in sources {
-                run.build_source(source).await?;
-            }
-            for node in &nodes {
-                if let Kind::Features(set) = &node.kind {
-                    run.survey(node, true).await?;
-                    run.build_features(node, set).await?;
-                }
-            }
+            let built = run.build(nodes.clone()).await;
+            // What failed its checks is told of even if the run cannot go on.
+            let alerts = run.inspector.store().await.and(self.send_alerts().await);
+            run.report.undelivered_alerts = built.and(alerts)?;
             run.hand_out_features(
                 options.targets.is_empty() || options.targets.iter().any(|target| target == FEATURES),
             )
@@ -134,7 +139,34 @@ struct Run<'a> {
     report: RunReport,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    /// Builds each table after its inputs and, unless that makes a cycle, after those that its checks read.
+    async fn build(&mut self, mut waiting: Vec<&'a Node>) -> Result<()> {
+        while let Some(&first) = waiting.first() {
+            let is_ready = |node: &&Node| {
+                let inputs = node.inputs().into_iter().map(|(input, _)| input);
+                let mut needed = inputs.chain(self.world.project.tables_checked_against(&node.name));
+                needed.all(|table| waiting.iter().all(|other| other.name != table))
+            };
+            let mut wave = waiting.iter().copied().filter(is_ready).collect_vec();
+            wave.extend(wave.is_empty().then_some(first));
+            let names = wave.iter().map(|node| &node.name).collect_vec();
+            for source in
+                wave.iter().filter_map(|node| node.action()).map(|action| &action.source).unique().collect_vec()
+            {
+                self.build_source(source, &names).await?;
+            }
+            for node in &wave {
+                if let Kind::Features(set) = &node.kind {
+                    self.survey(node, true).await?;
+                    self.build_features(node, set).await?;
+                }
+            }
+            waiting.retain(|node| !names.contains(&&node.name));
+        }
+        Ok(())
+    }
+
     async fn survey(&mut self, node: &Node, inputs_are_final: bool) -> Result<()> {
         let permits = self.scope.permits(&node.name);
         let last = self.scope.last_requested();

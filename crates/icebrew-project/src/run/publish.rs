@@ -1,6 +1,6 @@
 //! A table's staged days, and the one commit that publishes them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use iceberg::spec::{DataFile, Datum};
 use icebrew_core::{ARRIVAL_DAY, Day};
@@ -151,20 +151,22 @@ impl<'a> Draft<'a> {
 }
 
 impl Run<'_> {
-    /// Stores the check results, then commits each table.
+    /// Commits each table, then stores the check results with the snapshots that they speak of.
     pub(super) async fn publish(&mut self, mut drafts: Vec<Draft<'_>>) -> Result<()> {
-        self.inspector.store().await?;
         // Each commit runs to its end, even if another fails.
+        let days: Vec<BTreeSet<_>> = drafts.iter().map(|draft| draft.staged.keys().copied().collect()).collect();
         let commits: Vec<_> = drafts.iter_mut().map(|draft| draft.commit(&self.world)).collect();
         let committed = futures::future::join_all(commits).await;
-        for (draft, committed) in drafts.into_iter().zip(committed) {
+        for (draft, committed, days) in itertools::izip!(drafts, committed, days) {
             let name = &draft.node.name;
             if let Some((table, ledger)) = committed? {
+                self.inspector.attribute(name, &days, table.snapshot().map(|snapshot| snapshot.snapshot_id()));
+                draft.release(&self.world.project.warehouse, days).await?;
                 self.world.tables.insert(name.clone(), table);
                 self.world.ledgers.insert(name.clone(), ledger);
             }
             self.record(name, draft.outcomes.into_values().collect(), draft.accounting);
         }
-        Ok(())
+        self.inspector.store().await
     }
 }

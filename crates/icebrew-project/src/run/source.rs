@@ -26,11 +26,11 @@ pub(super) struct SourceBuild<'run, 'a> {
 }
 
 impl<'a> Run<'a> {
-    pub(super) async fn build_source(&mut self, name: &'a str) -> Result<()> {
+    pub(super) async fn build_source(&mut self, name: &'a str, tables: &[&icebrew_table::TableName]) -> Result<()> {
         let graph = self.world.graph;
         let mut opening = Vec::new();
         for (position, (node, action)) in
-            graph.actions_of(name).enumerate().filter(|(_, (node, _))| self.scope.includes(&node.name))
+            graph.actions_of(name).enumerate().filter(|(_, (node, _))| tables.contains(&&node.name))
         {
             let ledger = &self.world.ledgers[&node.name];
             let to_parse: BTreeSet<_> = self

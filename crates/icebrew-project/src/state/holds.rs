@@ -4,9 +4,8 @@ use icebrew_core::Day;
 use icebrew_table::Table;
 use serde::{Deserialize, Serialize};
 
-use super::ledger::{encode_record, read_record};
-use super::{Ledger, Statuses};
-use crate::{DayState, DayStatus, ProjectError, Result};
+use super::{Ledger, Statuses, read_record_or_default, replace_record};
+use crate::{DayState, DayStatus, Result};
 
 /// Why days were last held back, for `status`. It lies beside the table, since such a day commits nothing.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,12 +17,11 @@ impl Holds {
     }
 
     pub(crate) async fn of(table: &Table) -> Result<Self> {
-        match read_record(table.storage(), &Self::location(table)).await {
-            Err(ProjectError::Table(icebrew_table::TableError::Io(error))) if error.is_not_found() => {
-                Ok(Self::default())
-            }
-            holds => holds,
-        }
+        read_record_or_default(table.storage(), &Self::location(table)).await
+    }
+
+    pub(crate) fn has(&self, day: Day) -> bool {
+        self.0.iter().any(|(held, _)| *held == Some(day))
     }
 
     /// Records the outcome of the days that a run attempted.
@@ -38,7 +36,7 @@ impl Holds {
         }
         let (after, location) = (Self(reasons.into_iter().collect()), Self::location(table));
         if after != before {
-            table.storage().replace(&location, encode_record(&location, &after)?).await?;
+            replace_record(table.storage(), &location, &after).await?;
         }
         Ok(())
     }

@@ -6,17 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use icebrew_core::{Day, Fingerprint};
-use icebrew_io::Storage;
 use icebrew_metadata::RECORDS_FOLDER;
 use icebrew_table::{Change, ContentToken, StoredFile, Table};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::record::{encode_record, read_record};
 use super::{Definition, Edit, Origin};
-use crate::{ProjectError, Result};
+use crate::Result;
 
-/// The version of every record file under `_icebrew`.
-const FORMAT: u32 = 1;
 const PROPERTY: &str = "ledger";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -146,31 +143,4 @@ impl Ledger {
     pub(crate) fn is_unsettled(&self, day: Day, reach: Option<i32>) -> bool {
         self.days.get(&day).is_some_and(|entry| entry.earlier != self.earlier_token(day, &entry.event_days, reach))
     }
-}
-
-#[derive(Serialize, Deserialize)]
-struct Record<T> {
-    format: u32,
-    content: T,
-}
-
-pub(super) fn encode_record(location: &str, content: &impl Serialize) -> Result<Vec<u8>> {
-    serde_json::to_vec(&Record { format: FORMAT, content }).map_err(|error| invalid_record(location, error))
-}
-
-pub(super) async fn read_record<T: DeserializeOwned>(storage: &Storage, location: &str) -> Result<T> {
-    let json = storage.read(location).await?;
-    let record: Record<&serde_json::value::RawValue> =
-        serde_json::from_slice(&json).map_err(|error| invalid_record(location, error))?;
-    if record.format != FORMAT {
-        return Err(invalid_record(
-            location,
-            format!("it has format {}, from a newer icebrew; upgrade this one", record.format),
-        ));
-    }
-    serde_json::from_str(record.content.get()).map_err(|error| invalid_record(location, error))
-}
-
-fn invalid_record(location: &str, problem: impl ToString) -> ProjectError {
-    ProjectError::InvalidRecord { location: location.to_owned(), problem: problem.to_string() }
 }

@@ -7,6 +7,7 @@ mod feature_days;
 mod holds;
 mod ledger;
 mod origin;
+mod record;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,6 +22,7 @@ pub(crate) use self::edits::Edit;
 pub(crate) use self::holds::Holds;
 pub(crate) use self::ledger::{Entry, Ledger};
 pub(crate) use self::origin::{Amounts, Origin, frozen_status};
+pub(crate) use self::record::{read_record_or_default, replace_record};
 use crate::graph::{Graph, Kind, Node};
 use crate::{DayState, DayStatus, Project, Result};
 

@@ -6,7 +6,7 @@ use icebrew_core::{Day, Fingerprint};
 use icebrew_table::Warehouse;
 use serde::{Deserialize, Serialize};
 
-use super::ledger::{encode_record, read_record};
+use super::record::{encode_record, read_record};
 use crate::{DayState, DayStatus, Result};
 
 /// By file name, a count of rows that must not fall, or 0 where only the name matters.

@@ -85,7 +85,7 @@ async fn a_written_set_is_checked_before_it_is_stored_and_is_an_input_day_by_day
     };
     write("(1, '2026-01-05', 1), (2, '2026-01-05', 2), (1, '2026-01-06', 3), (2, '2026-01-06', 4)").await.unwrap();
     assert!(write("(3, '2026-01-05', 9)").await.unwrap_err().contains("check `rates`"));
-    assert_eq!(shop.open().await.check(&[], Default::default()).await.unwrap().len(), 2);
+    assert_eq!(shop.open().await.check(&Default::default()).await.unwrap().results.len(), 2);
 
     let mean = r#"features.mean_v1 { key = [id], from = "features.rate_v1", aggregate.rate { op = avg, column = rate, windows = [2d] } }"#;
     shop.write("definitions/mean.conf", mean);

@@ -1,6 +1,7 @@
 #![cfg(test)]
 
 mod changes;
+mod checks;
 mod days;
 mod features;
 mod inference;

@@ -30,7 +30,7 @@ async fn mistakes_name_their_file_key_and_remedy() {
         ),
         (
             "checks.a { table = \"actions.buy_v1\", constraints = [{ metric = size }] }",
-            "needs `min`, `max` or `equals`",
+            "needs `min`, `max`, `equals` or `anomaly`",
         ),
         ("name = ${NO_SUCH_VARIABLE}", "NO_SUCH_VARIABLE"),
         ("\n\nname = [", "definitions/more.conf:3:"),

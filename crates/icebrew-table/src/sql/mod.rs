@@ -20,7 +20,7 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use icebrew_catalog::TableName;
 
 pub use self::session::{Effect, Outcome, SqlSession};
-pub use self::syntax::{Statement, type_name};
+pub use self::syntax::{Statement, parse_type, type_name};
 use crate::engine::CATALOG;
 use crate::{Engine, Result, TableError, Warehouse};
 

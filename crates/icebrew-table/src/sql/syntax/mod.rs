@@ -93,12 +93,21 @@ impl Statement {
 
 /// A condition by itself, as it would follow `WHERE`.
 pub(super) fn parse_condition(sql: &str) -> Result<(ast::Expr, Notes)> {
+    parse_whole(sql, |words| Ok(words.parser.parse_expr()?))
+}
+
+/// A type as `CREATE TABLE` takes it.
+pub fn parse_type(sql: &str) -> Result<iceberg::spec::Type> {
+    Ok(parse_whole(sql, |words| words.column_type(&mut Default::default()))?.0)
+}
+
+fn parse_whole<T>(sql: &str, parse: impl FnOnce(&mut Words) -> Result<T>) -> Result<(T, Notes)> {
     let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(words::Error::from)?;
     let (tokens, notes) = tokens::prepare(&tokens)?;
     let mut words = Words::new(tokens, &notes);
-    let condition = words.parser.parse_expr()?;
+    let parsed = parse(&mut words)?;
     words.finish()?;
-    Ok((condition, notes))
+    Ok((parsed, notes))
 }
 
 impl Words<'_> {

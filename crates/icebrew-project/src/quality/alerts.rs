@@ -1,0 +1,204 @@
+//! Tells of constraints that start to fail or recover. A message is stored before it is sent, and until it has arrived.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use chrono::{DateTime, TimeDelta, Utc};
+use icebrew_core::{Day, Suggestion, describe};
+use icebrew_hooks::{HookError, Message};
+use icebrew_metadata::RECORDS_FOLDER;
+use icebrew_quality::{CheckResult, Status};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::file::ProjectFile;
+use crate::run::lock;
+use crate::state::{read_record_or_default, replace_record};
+use crate::{Project, Result, Silent};
+
+const LINES_SHOWN: usize = 20;
+/// However long a receiver asks to be left alone.
+const LONGEST_WAIT: TimeDelta = TimeDelta::days(1);
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct AlertSpec {
+    connection: String,
+    /// With none, all.
+    #[serde(default)]
+    suites: Vec<String>,
+    /// Whether to send what may hold values of rows.
+    #[serde(default)]
+    samples: bool,
+}
+
+/// A message that has yet to arrive.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Undelivered {
+    pub alert: String,
+    pub queued_at: DateTime<Utc>,
+    /// Why the last try failed.
+    pub problem: Option<String>,
+    /// By the receiver's `Retry-After`.
+    pub not_before: Option<DateTime<Utc>>,
+    pub message: Message,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct AlertRecord {
+    /// By alert, suite and measure.
+    watched: BTreeMap<String, Watched>,
+    outbox: Vec<Undelivered>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Watched {
+    is_failing: bool,
+    /// A held-back day fails again in every run, which is no news.
+    failed_days: BTreeSet<Option<Day>>,
+}
+
+impl Watched {
+    /// Whether its state changes.
+    fn take(&mut self, day: Option<Day>, has_failed: bool) -> bool {
+        let was_failing = self.is_failing;
+        if has_failed {
+            self.is_failing |= self.failed_days.insert(day);
+        } else {
+            // Rows that could not be read at all fail with no day.
+            self.failed_days.retain(|failed| failed.is_some() && *failed != day);
+            self.is_failing &= self.failed_days.last().is_some_and(|last| *last > day);
+        }
+        self.is_failing != was_failing
+    }
+}
+
+impl AlertSpec {
+    pub(crate) fn problem(&self, file: &ProjectFile) -> Option<String> {
+        if !file.connections.contains_key(&self.connection) {
+            let nearest = Suggestion::nearest(&self.connection, file.connections.keys());
+            return Some(format!("there is no connection `{}`{nearest}", self.connection));
+        }
+        let unknown = self.suites.iter().find(|suite| !file.checks.contains_key(*suite))?;
+        Some(format!("there is no suite `{unknown}`{}", Suggestion::nearest(unknown, file.checks.keys())))
+    }
+
+    /// A change as a line of text, and as JSON.
+    fn tell(&self, result: &CheckResult) -> (String, Value) {
+        let CheckResult { suite, subject, day, level, measure, bounds, status, .. } = result;
+        // An extreme or a quantile is the value of a row, and an error may quote one.
+        let is_open = self.samples || !result.metric.gives_a_rows_value() && *status != Status::Error;
+        let what = match &result.message {
+            _ if *status == Status::Passed => format!("{measure} passes again"),
+            Some(message) if is_open => message.clone(),
+            _ if *status == Status::Failed => format!("{measure} is out of bounds"),
+            _ => format!("{measure} could not be measured"),
+        };
+        let state = if *status == Status::Passed { "recovered" } else { "failing" };
+        let mut line = format!(
+            "{state}: `{suite}` ({level}) on {subject}{}: {what}",
+            day.iter().map(|day| format!(", {day}")).join("")
+        );
+        let mut change = json!({
+            "state": state, "suite": suite, "subject": subject, "day": day, "level": level, "measure": measure, "status": status, "message": what,
+        });
+        if is_open {
+            (change["value"], change["bounds"]) = (json!(result)["value"].take(), json!(bounds));
+        }
+        if self.samples {
+            change["samples"] = json!(result.samples);
+            line.extend(result.samples.iter().map(|row| format!("\n    {row}")));
+        }
+        (line, change)
+    }
+}
+
+impl Project {
+    pub(super) async fn queue_alerts(&self, results: &[CheckResult]) -> Result<()> {
+        if self.file.alerts.is_empty() {
+            return Ok(());
+        }
+        let (_lock, mut record) = (lock::acquire(self, lock::ALERTS, &Silent).await?, self.alert_record().await?);
+        // Of constraints that share a measure, one that fails speaks for all.
+        let days = results.iter().filter(|result| result.last_day.is_none());
+        let days = days.sorted_by_key(|result| (result.day, result.status == Status::Passed));
+        let days = days.unique_by(|result| (result.day, &result.suite, &result.measure)).collect_vec();
+        for (name, alert) in &self.file.alerts {
+            let heard = days.iter().filter(|result| alert.suites.is_empty() || alert.suites.contains(&result.suite));
+            let changes = heard.filter(|result| {
+                let watched =
+                    record.watched.entry(json!([name, result.suite, result.measure]).to_string()).or_default();
+                watched.take(result.day, result.status != Status::Passed)
+            });
+            let (mut lines, changes): (Vec<_>, Vec<_>) = changes.map(|result| alert.tell(result)).unzip();
+            if lines.len() > LINES_SHOWN {
+                lines.splice(LINES_SHOWN.., [format!("and {} more, in quality.results", changes.len() - LINES_SHOWN)]);
+            }
+            if !changes.is_empty() {
+                let text = format!("{}\n{}", ["icebrew", self.name()].join(" ").trim(), lines.join("\n"));
+                let details = [("project".to_owned(), json!(self.name())), ("changes".to_owned(), json!(changes))];
+                let message =
+                    Message { id: uuid::Uuid::now_v7().to_string(), text, details: details.into_iter().collect() };
+                record.outbox.push(Undelivered {
+                    alert: name.clone(),
+                    queued_at: Utc::now(),
+                    problem: None,
+                    not_before: None,
+                    message,
+                });
+            }
+        }
+        record.watched.retain(|_, watched| !watched.failed_days.is_empty());
+        replace_record(self.engine().storage(), &self.alert_location(), &record).await
+    }
+
+    /// Sends the messages that wait, each alert's in order. Returns those that still do.
+    pub async fn send_alerts(&self) -> Result<Vec<Undelivered>> {
+        if self.undelivered_alerts().await?.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (_lock, mut record) = (lock::acquire(self, lock::ALERTS, &Silent).await?, self.alert_record().await?);
+        let (mut stuck, mut position) = (HashSet::new(), 0);
+        while let Some(waiting) = record.outbox.get_mut(position) {
+            let alert = self.file.alerts.get(&waiting.alert);
+            let is_due = !stuck.contains(&waiting.alert) && waiting.not_before.is_none_or(|time| time <= Utc::now());
+            let is_done = match alert.map(|alert| &self.file.connections[&alert.connection]) {
+                // Nobody listens any more.
+                None => true,
+                Some(connection) => {
+                    is_due && connection.send(&waiting.message).await.map_err(|error| waiting.note(&error)).is_ok()
+                }
+            };
+            if is_done {
+                record.outbox.remove(position);
+            } else {
+                stuck.insert(waiting.alert.clone());
+                position += 1;
+            }
+            if is_due {
+                replace_record(self.engine().storage(), &self.alert_location(), &record).await?;
+            }
+        }
+        Ok(record.outbox)
+    }
+
+    pub async fn undelivered_alerts(&self) -> Result<Vec<Undelivered>> {
+        Ok(self.alert_record().await?.outbox)
+    }
+
+    async fn alert_record(&self) -> Result<AlertRecord> {
+        read_record_or_default(self.engine().storage(), &self.alert_location()).await
+    }
+
+    fn alert_location(&self) -> String {
+        format!("{}/{RECORDS_FOLDER}/alerts.json", self.warehouse.location())
+    }
+}
+
+impl Undelivered {
+    fn note(&mut self, error: &HookError) {
+        let asked = if let HookError::Undelivered { retry_after, .. } = error { *retry_after } else { None };
+        let wait = asked.map(|pause| TimeDelta::from_std(pause).unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT));
+        (self.problem, self.not_before) = (Some(describe(error)), wait.map(|wait| Utc::now() + wait));
+    }
+}

@@ -1,0 +1,73 @@
+//! The rows of days that failed their checks: kept for inspection, and published on purpose.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use iceberg::spec::DataFile;
+use icebrew_core::Day;
+use icebrew_quality::Rows;
+use icebrew_table::{Change, Partitions, StoredFile, TableName, Warehouse};
+
+use super::publish::Draft;
+use super::{Days, Progress, Run, RunOptions};
+use crate::quality::Waiver;
+use crate::state::Holds;
+use crate::{Project, ProjectError, Result, RunReport};
+
+/// Where the held-back rows of `table` are.
+pub fn held_table(table: &TableName) -> TableName {
+    TableName::new(format!("held_{}", table.namespace), &table.table)
+}
+
+impl Project {
+    /// Builds a held-back day again, and publishes it whatever its checks say. Their results record `reason`.
+    pub async fn publish(
+        &self,
+        table: &TableName,
+        day: Day,
+        reason: &str,
+        progress: Arc<dyn Progress>,
+    ) -> Result<RunReport> {
+        let table = self.warehouse.table(table).await?;
+        if reason.trim().is_empty() {
+            return Err(ProjectError::InvalidRequest("the reason is empty".to_owned()));
+        }
+        if !Holds::of(&table).await?.has(day) {
+            return Err(ProjectError::InvalidRequest(format!("{day} of `{}` is not held back", table.name())));
+        }
+        let options =
+            RunOptions { targets: vec![table.name().to_string()], days: Days::only(day), ..RunOptions::default() };
+        self.run_with(&options, progress, Some(Waiver { table: table.name().clone(), day, reason: reason.to_owned() }))
+            .await
+    }
+}
+
+impl Draft<'_> {
+    /// Checks a day's staged files. Returns why it must be held back, if it must.
+    pub(super) async fn gate(&self, run: &Run<'_>, day: Day, files: &[DataFile]) -> Result<Option<String>> {
+        let rows = || Ok(Rows::of_staged(run.world.project.engine(), &self.table, day, files)?);
+        run.inspector.gate(self.table.name(), day, rows).await
+    }
+
+    /// Holds a day back, with a copy of its rows in place of any earlier one.
+    pub(super) async fn withhold(&mut self, run: &Run<'_>, day: Day, files: &[DataFile], reason: String) -> Result<()> {
+        let warehouse = &run.world.project.warehouse;
+        let held = warehouse.table_for_writing(&held_table(&self.node.name), &self.node.layout).await?;
+        let rows = warehouse.engine().read_files(self.table.schema(), files.iter().map(StoredFile::from).collect())?;
+        held.commit(&Change::replace(Partitions::days(self.day_column(), [day]), warehouse.stage(&held, rows).await?))
+            .await?;
+        self.hold_back(day, reason);
+        Ok(())
+    }
+
+    /// Drops the copies of days that are now published.
+    pub(super) async fn release(&self, warehouse: &Warehouse, days: BTreeSet<Day>) -> Result<()> {
+        let days = Partitions::days(self.day_column(), days);
+        if let Some(held) = warehouse.find(&held_table(&self.node.name)).await?
+            && !held.files_in(&days).await?.is_empty()
+        {
+            held.commit(&Change::replace(days, Vec::new())).await?;
+        }
+        Ok(())
+    }
+}

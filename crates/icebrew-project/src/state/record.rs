@@ -1,0 +1,51 @@
+//! The JSON files under `_icebrew`, each stamped with its format.
+
+use icebrew_io::Storage;
+use icebrew_table::TableError;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{ProjectError, Result};
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Record<T> {
+    format: u32,
+    content: T,
+}
+
+pub(super) fn encode_record(location: &str, content: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(&Record { format: FORMAT, content }).map_err(|error| invalid_record(location, error))
+}
+
+pub(super) async fn read_record<T: DeserializeOwned>(storage: &Storage, location: &str) -> Result<T> {
+    let json = storage.read(location).await?;
+    let record: Record<&serde_json::value::RawValue> =
+        serde_json::from_slice(&json).map_err(|error| invalid_record(location, error))?;
+    if record.format != FORMAT {
+        return Err(invalid_record(
+            location,
+            format!("it has format {}, from a newer icebrew; upgrade this one", record.format),
+        ));
+    }
+    serde_json::from_str(record.content.get()).map_err(|error| invalid_record(location, error))
+}
+
+pub(crate) async fn read_record_or_default<T: DeserializeOwned + Default>(
+    storage: &Storage,
+    location: &str,
+) -> Result<T> {
+    match read_record(storage, location).await {
+        Err(ProjectError::Table(TableError::Io(error))) if error.is_not_found() => Ok(T::default()),
+        record => record,
+    }
+}
+
+pub(crate) async fn replace_record(storage: &Storage, location: &str, content: &impl Serialize) -> Result<()> {
+    Ok(storage.replace(location, encode_record(location, content)?).await?)
+}
+
+fn invalid_record(location: &str, problem: impl ToString) -> ProjectError {
+    ProjectError::InvalidRecord { location: location.to_owned(), problem: problem.to_string() }
+}
