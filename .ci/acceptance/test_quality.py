@@ -4,10 +4,7 @@ import json
 import os
 import re
 import subprocess
-import threading
-import time
 import urllib.request
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from xml.etree import ElementTree
 
 import pyarrow as pa
@@ -40,6 +37,8 @@ def test_deequs_cases_give_its_values(project):
             holds = result["status"] == ("no_data" if case["expected_failure"].startswith("empty") else "error")
         elif isinstance(expected, dict):
             holds = result["bins"] == {name.lower().replace("unknown", "null"): n for name, n in expected.items()}
+        elif isinstance(expected, str):
+            holds = (result["value"], result["status"] == "failed") == (expected, expected == "NaN")
         else:
             holds = result["value"] == pytest.approx(expected, rel=1e-9)
         if not holds:
@@ -64,32 +63,14 @@ def test_a_drafted_suite_passes_its_own_and_later_days_and_catches_damage(projec
     ]
 
 
-class Receiver(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        status, headers = self.server.answers.pop(0) if self.server.answers else (200, {})
-        self.server.calls.append({"at": time.monotonic(), "path": self.path, "body": body, "headers": self.headers})
-        self.send_response(status)
-        for header in headers.items():
-            self.send_header(*header)
-        self.end_headers()
-
-
-@pytest.fixture
-def receiver():
-    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.answers, server.calls = [], []
-        threading.Thread(target=server.serve_forever).start()
-        yield server
-        server.shutdown()
-
-
 def watch(project, receiver, kind="webhook", samples="false"):
     project.write(
         "icebrew.conf",
         f"""checks.people {{
           file = people.csv
-          constraints = [{{ metric = compliance, predicate = "age < 150" }}, {{ metric = maximum, column = age, max = 150 }}]
+          constraints = [
+            {{ metric = compliance, predicate = "age < 150" }}, {{ metric = maximum, column = age, max = 150 }}
+          ]
         }}
         connections.team {{
           kind = {kind}, url = "http://127.0.0.1:{receiver.server_port}/s3cret", headers.X-Key = "k3y"

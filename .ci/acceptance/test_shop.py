@@ -2,19 +2,11 @@
 
 import json
 import shutil
-import subprocess
-import sys
 
 import pytest
-from conftest import SHARED
+from conftest import script
 
 DAYS = [f"2026-03-0{number}" for number in range(1, 6)]
-
-
-def script(name, *arguments):
-    done = subprocess.run([sys.executable, SHARED / "shop" / name, *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def generate(folder, *flags):

@@ -1,14 +1,13 @@
 """Races of the feature store: training sets and pushes."""
 
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 import duckdb
 import polars as pl
-from timing import Contest, seconds
+from timing import Contest, free_port, seconds
 
 MONTH = 30 * 86_400
 
@@ -67,8 +66,7 @@ class FeatureRace(Contest):
             print("| push | skipped: pass --feast PYTHON |")
             return
         project = self.stored_history(500_000)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = str(probe.getsockname()[1])
+        port = str(free_port())
         (project / "icebrew.conf").write_text(f'online.url = "redis://127.0.0.1:{port}"\n')
         peer = [
             str(self.feast),

@@ -13,11 +13,11 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import duckdb
+from back_ends import BackEndRace
 from features import FeatureRace
 from inputs import Inputs
 from tables import TableRace
-
-LARGE_DAY = 750_000  # three such days are 2 GB
+from timing import LARGE_DAY
 
 # A child's peak memory starts at its parent's, so the parent must be small.
 LAUNCHER = """
@@ -170,9 +170,11 @@ class Race:
 
 
 RACES = ["shop", "spark", "small", "shuffled", "gzip", "ga4", "features", "memory", "history"]
-CONTESTS = dict.fromkeys(["planning", "scans", "changes", "commits"], TableRace) | dict.fromkeys(
-    ["join", "push"], FeatureRace
-)
+CONTESTS = {
+    **dict.fromkeys(["planning", "scans", "changes", "commits"], TableRace),
+    **dict.fromkeys(["join", "push"], FeatureRace),
+    **dict.fromkeys(["latency", "stream"], BackEndRace),
+}
 ALL = [*RACES, *CONTESTS]
 
 if __name__ == "__main__":

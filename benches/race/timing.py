@@ -1,5 +1,6 @@
 """Times the command in turn with a peer."""
 
+import socket
 import subprocess
 import time
 from collections.abc import Callable
@@ -7,6 +8,13 @@ from pathlib import Path
 from statistics import median
 
 from inputs import Inputs
+
+LARGE_DAY = 750_000  # three such days are 2 GB
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -2,6 +2,7 @@
 
 mod layers;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -14,7 +15,11 @@ enum Task {
     /// Generate a sample shop, build it and show the results
     Demo,
     /// Check the layers, and run every test that needs only Rust
-    Test,
+    Test {
+        /// Then install and start the servers, and run the tests that need them (needs Debian, Python and micromamba)
+        #[arg(long)]
+        services: bool,
+    },
     /// Fail on a dependency that points the wrong way
     Layers,
     /// Race a release build against other engines (needs Python, and Java for Spark)
@@ -30,7 +35,7 @@ fn main() -> Result<()> {
     let workspace = Workspace::find()?;
     match task {
         Task::Demo => demo(&workspace),
-        Task::Test => layers::check(&workspace.metadata).and_then(|()| run(cargo().args(["test", "--workspace"]))),
+        Task::Test { services } => test(&workspace, services),
         Task::Layers => layers::check(&workspace.metadata),
         Task::Bench { arguments } => bench(&workspace, &arguments),
     }
@@ -81,6 +86,29 @@ fn demo(workspace: &Workspace) -> Result<()> {
     Ok(())
 }
 
+fn test(workspace: &Workspace, with_services: bool) -> Result<()> {
+    layers::check(&workspace.metadata)?;
+    run(cargo().args(["test", "--workspace"]))?;
+    if !with_services {
+        return Ok(());
+    }
+    let (scripts, path) = (workspace.root.join(".ci/services"), install_services(workspace)?);
+    let tests = "cargo test --workspace --tests -- --ignored && pytest --verbose -p no:cacheprovider .ci/acceptance";
+    let mut serve = without_cargo_variables(Command::new("python"));
+    serve.arg(scripts.join("serve.py")).args(["sh", "-c", tests]).current_dir(&workspace.root).env("PATH", path);
+    run(serve.env("ICEBREW", workspace.target.join("debug/icebrew")).env("PYTHONDONTWRITEBYTECODE", "1"))
+}
+
+/// Returns a `PATH` that has the servers, and a Python with their clients.
+fn install_services(workspace: &Workspace) -> Result<OsString> {
+    let cache =
+        std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let cache = cache.context("there is no home folder")?.join("icebrew");
+    run(Command::new(workspace.root.join(".ci/services/install.sh")).arg(&cache))?;
+    let usual: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    Ok(std::env::join_paths([vec![cache.join("python/bin")], usual, vec![cache.join("services/bin")]].concat())?)
+}
+
 fn bench(workspace: &Workspace, arguments: &[String]) -> Result<()> {
     let (icebrew, race) = (workspace.build(true)?, workspace.root.join("benches/race"));
     let python = python_with(&workspace.target.join("bench-python"), &race.join("requirements.txt"))?;
@@ -104,14 +132,17 @@ fn python_with(environment: &Path, requirements: &Path) -> Result<PathBuf> {
 }
 
 fn cargo() -> Command {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    // `cargo run` set these for this task. A build script watches them, and would rebuild DataFusion.
+    without_cargo_variables(Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into())))
+}
+
+/// `cargo run` set these for this task. A build script watches them, and would rebuild DataFusion.
+fn without_cargo_variables(mut command: Command) -> Command {
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
         if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(name);
+            command.env_remove(name);
         }
     }
-    cargo
+    command
 }
 
 fn run(command: &mut Command) -> Result<()> {

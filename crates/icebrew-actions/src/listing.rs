@@ -3,14 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use arrow::array::RecordBatch;
+use futures::{StreamExt, stream};
 use iceberg::spec::{DataContentType, PrimitiveLiteral, PrimitiveType, Schema, Transform};
-use icebrew_core::{Day, Fingerprint, Zone, fill_day};
-use icebrew_io::{FoundFile, Glob, Storage, resolve};
+use icebrew_core::{ARRIVAL_DAY, Day, Fingerprint, Zone, fill_day};
+use icebrew_io::{Download, FoundFile, Glob, Storage, local_path, resolve};
 use icebrew_table::{ContentToken, FileEntry, LiveFile, Selection, StoredFile, Table, TableError, Warehouse};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::messages::Landed;
 use crate::{Result, SourceSpec, invalid};
+
+const LOOKUPS_AT_ONCE: usize = 32;
 
 /// A file of events, or the rows that a table has for one day.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,7 +31,14 @@ pub struct RawFile {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Content {
     File(String),
-    Table { schema: Box<Schema>, files: Vec<StoredFile>, rows: u64 },
+    Table {
+        schema: Box<Schema>,
+        files: Vec<StoredFile>,
+        rows: u64,
+        are_messages: bool,
+    },
+    #[serde(skip)]
+    Messages(RecordBatch),
 }
 
 impl RawFile {
@@ -41,11 +53,31 @@ impl RawFile {
         Ok(storage.find(&Glob::new(folder, pattern)?).await?.into_iter().map(file).collect())
     }
 
+    /// Rows of [`Messages`](crate::messages::Messages) that are still in memory.
+    pub fn of_messages(name: String, rows: RecordBatch) -> Self {
+        Self { name, size: 0, version: String::new(), content: Content::Messages(rows) }
+    }
+
+    pub(crate) fn is_parquet(&self) -> bool {
+        self.name.to_lowercase().ends_with(".parquet")
+    }
+
+    /// `None` unless it is a remote file that is read from start to end.
+    pub(crate) fn start_download(&self, storage: &Storage) -> Option<Download> {
+        let location =
+            self.location().filter(|location| local_path(location).is_none() && !self.is_parquet())?.to_owned();
+        Some(storage.download(FoundFile { location, size: self.size, version: self.version.clone() }))
+    }
+
+    pub fn location(&self) -> Option<&str> {
+        if let Content::File(location) = &self.content { Some(location) } else { None }
+    }
+
     /// A table's rows have no file name to miss, so only their number shows a loss.
     pub fn table_rows(&self) -> Option<u64> {
         match &self.content {
-            Content::File(_) => None,
             Content::Table { rows, .. } => Some(*rows),
+            _ => None,
         }
     }
 
@@ -62,6 +94,15 @@ pub struct Listing {
     pub files: BTreeMap<Option<Day>, Vec<RawFile>>,
     /// Days that have files and lack their `ready` file.
     pub waiting: BTreeSet<Option<Day>>,
+    /// For a topic: the first day for which more messages may be on their way.
+    pub open_from: Option<Day>,
+}
+
+impl Listing {
+    /// Whether the day is known to have no events.
+    pub fn is_quiet(&self, day: Day) -> bool {
+        self.files.get(&Some(day)).map_or(self.open_from.is_some_and(|open| day < open), Vec::is_empty)
+    }
 }
 
 impl SourceSpec {
@@ -69,6 +110,7 @@ impl SourceSpec {
     pub async fn list(&self, warehouse: &Warehouse, folder: &Path) -> Result<Listing> {
         self.check()?;
         let mut listing = match (&self.path, &self.table) {
+            (_, Some(table)) if self.kafka.is_some() && warehouse.find(table).await?.is_none() => Listing::default(),
             (_, Some(table)) => self.list_table(&warehouse.table(table).await?, warehouse.engine().zone()).await?,
             (path, _) => {
                 self.list_files(warehouse.engine().storage(), folder, path.as_deref().unwrap_or_default()).await?
@@ -104,12 +146,14 @@ impl SourceSpec {
             listing.files.insert(day, RawFile::find(storage, folder, &on(day, path)).await?);
         }
         if let Some(ready) = &self.ready {
+            let mut lookups = Vec::new();
             for (&day, files) in &mut listing.files {
                 let marker = resolve(folder, &on(day, &(marker_folder(path) + ready)));
-                files.retain(|file| !matches!(&file.content, Content::File(location) if *location == marker));
-                if !storage.exists(&marker).await? {
-                    listing.waiting.insert(day);
-                }
+                files.retain(|file| file.location() != Some(&marker));
+                lookups.push(async move { (day, storage.exists(&marker).await) });
+            }
+            for (day, is_ready) in stream::iter(lookups).buffered(LOOKUPS_AT_ONCE).collect::<Vec<_>>().await {
+                listing.waiting.extend((!is_ready?).then_some(day));
             }
         }
         listing.files.retain(|_, files| !files.is_empty());
@@ -117,10 +161,10 @@ impl SourceSpec {
     }
 
     async fn list_table(&self, table: &Table, zone: Zone) -> Result<Listing> {
+        let column = self.arrival_day.as_deref().or(self.kafka.as_ref().map(|_| ARRIVAL_DAY));
         let mut days: BTreeMap<Option<Day>, Vec<LiveFile>> = BTreeMap::new();
         for file in table.plan(&Selection::All).await.map_err(TableError::from)?.files {
-            let position =
-                self.arrival_day.as_ref().map(|column| day_position(table, file.entry.spec_id(), column, zone));
+            let position = column.map(|column| day_position(table, file.entry.spec_id(), column, zone));
             let day = position.map(|position| partition_day(&file.entry, position?)).transpose();
             match day {
                 // Compaction leaves such a file where it does not know the day.
@@ -146,11 +190,17 @@ impl SourceSpec {
                     schema: Box::new(Schema::clone(table.schema())),
                     files: StoredFile::all(table, &files)?,
                     rows,
+                    are_messages: self.kafka.is_some(),
                 },
             })
         };
         let files = days.into_iter().map(|(day, files)| raw(files).map(|raw| (day, vec![raw]))).try_collect()?;
-        Ok(Listing { files, waiting: BTreeSet::new() })
+        let landed = if self.kafka.is_some() { Some(Landed::of(table)?.unwrap_or_default()) } else { None };
+        Ok(Listing {
+            files,
+            waiting: BTreeSet::new(),
+            open_from: landed.map(|landed| landed.caught_up.unwrap_or(Day::MIN)),
+        })
     }
 }
 

@@ -7,6 +7,7 @@ use icebrew::table::TableName;
 
 use crate::features::FeatureCommand;
 use crate::quality::QualityCommand;
+use crate::stream::StreamCall;
 use crate::tables::TableCommand;
 
 /// Raw clickstream to clean event tables and feature sets on Apache Iceberg, checked before each commit.
@@ -71,6 +72,10 @@ pub(crate) enum Command {
     },
     /// Show what is built, stale or failing, and why
     Status,
+    /// Land a source's Kafka topic in raw.SOURCE, and check it as it comes
+    Stream(StreamCall),
+    /// Try each connection, and say what is wrong
+    Doctor,
     /// Query or change tables, and query files
     Sql(SqlCall),
     /// Inspect a table, or keep it fast and small
@@ -124,7 +129,7 @@ pub(crate) struct RowOutput {
     /// [default: table, or by the extension of --output]
     #[arg(long)]
     format: Option<Format>,
-    /// Write to a .csv, .jsonl, .json or .parquet file
+    /// Write to a .csv, .jsonl, .json or .parquet file, here or on remote storage
     #[arg(short, long, value_name = "FILE")]
     pub(crate) output: Option<PathBuf>,
 }

@@ -38,6 +38,12 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
             let tables = open.await?.status().await?;
             show(json!({ "tables": tables }), output::day_table(&tables))?;
         }
+        Command::Stream(call) => call.execute(&open.await?, json).await?,
+        Command::Doctor => {
+            let findings = icebrew::stream::diagnose(&open.await?).await;
+            let shown = show(json!({ "connections": findings }), output::diagnosis_table(&findings));
+            return if findings.iter().all(|finding| finding.ok) { shown.map(|()| true) } else { Ok(false) };
+        }
         Command::Sql(call) => crate::sql::execute(call, open.await, folder.clone(), json).await?,
         Command::Table(command) => {
             let (document, text) = command.execute(&open.await?, &folder).await?;
@@ -77,5 +83,5 @@ fn show_run(report: &RunReport, dry_run: bool, json: bool) -> Result<bool> {
 
 /// A path as it was typed, or if nothing is there, from the project's folder.
 pub(crate) fn found_from(folder: &Path, path: PathBuf) -> PathBuf {
-    if path.exists() { path } else { folder.join(path) }
+    if path.exists() { path } else { icebrew::io::path_from(folder, path) }
 }

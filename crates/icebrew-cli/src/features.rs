@@ -212,7 +212,13 @@ impl ReadCall {
             true => as_of.map_or(Period::latest(), Period::LatestAt),
             false => Period::Days(self.day.or(self.from), self.day.or(self.to)),
         };
-        write_rows(called(store.read(&set, period))?, self.rows.format(json), self.rows.output.as_deref()).await?;
+        write_rows(
+            called(store.read(&set, period))?,
+            self.rows.format(json),
+            self.rows.output.as_deref(),
+            project.warehouse().engine().storage(),
+        )
+        .await?;
         self.rows.output.map_or(Ok(()), |file| show(json, &json!({ "file": file }), ""))
     }
 }
@@ -220,6 +226,7 @@ impl ReadCall {
 impl JoinCall {
     async fn execute(self, project: &Project, folder: &Path, json: bool) -> Result<()> {
         let (store, output) = (project.features(), self.rows.output.as_deref());
+        let storage = project.warehouse().engine().storage();
         let labels = match self.labels {
             Some(labels) => Some(labels_named(project, folder, labels).await?),
             None => None,
@@ -227,8 +234,10 @@ impl JoinCall {
         let training = match (self.manifest, labels) {
             (Some(file), labels) => {
                 let file = found_from(folder, file);
-                let manifest =
-                    std::fs::read(&file).map_err(anyhow::Error::from).and_then(|json| Ok(Manifest::from_json(&json)?));
+                let content = storage.on_disk(&file.to_string_lossy()).await?;
+                let manifest = std::io::read_to_string(content)
+                    .map_err(anyhow::Error::from)
+                    .and_then(|json| Ok(Manifest::from_json(json.as_bytes())?));
                 store
                     .join_again(&manifest.with_context(|| format!("could not read `{}`", file.display()))?, labels)
                     .await
@@ -246,7 +255,8 @@ impl JoinCall {
             }
         };
         let (training, memory_limit) = (called(training)?, project.warehouse().engine().settings().memory_limit);
-        write_stream(Batches { stream: training.rows(), memory_limit }, self.rows.format(json), output).await?;
+        write_stream(Batches { stream: training.rows(), memory_limit }, self.rows.format(json), output, storage)
+            .await?;
         let reports = training.reports();
         let Some(output) = output else {
             eprint!("{}", text::matches(&reports));
@@ -255,7 +265,7 @@ impl JoinCall {
         let manifest = output.with_added_extension("manifest.json");
         let draft = Draft::of(&manifest)?;
         writeln!(draft.file.as_file(), "{:#}", json!(project.pin(&training.manifest).await?))?;
-        draft.finish()?;
+        draft.finish(storage).await?;
         let rows = reports.first().map(|report| report.labels);
         show(
             json,

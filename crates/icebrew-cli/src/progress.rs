@@ -31,6 +31,6 @@ impl Progress for Bars {
     }
 
     fn message(&self, text: &str) {
-        self.0.suspend(|| eprintln!("{text}"));
+        self.0.suspend(|| eprintln!("{}", crate::output::printable(text)));
     }
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand, ValueEnum};
 use icebrew::Project;
 use icebrew::hooks::MetricsServer;
-use icebrew::io::Storage;
+use icebrew::io::{Storage, is_url, path_from};
 use icebrew::project::{CheckOptions, ProjectError, Subject};
 use icebrew::table::{Engine, Settings, TableName};
 use serde_json::json;
@@ -143,12 +143,12 @@ impl Sample {
         folder: &Path,
     ) -> Result<(Subject, (&'static str, String))> {
         let path = found_from(folder, PathBuf::from(&self.subject));
-        if path.exists() {
+        if path.exists() || is_url(&self.subject) {
             let engine = match project {
                 Err(ProjectError::NoProject(_)) => Engine::new(Storage::new()?, Settings::default())?,
                 project => project?.warehouse().engine().clone(),
             };
-            let path = std::path::absolute(path)?;
+            let path = path_from(&std::env::current_dir()?, path);
             let name = path.strip_prefix(std::path::absolute(folder)?).unwrap_or(&path).display().to_string();
             return Ok((Subject::of_file(&engine, &path, self.time.clone()).await?, ("file", name)));
         }

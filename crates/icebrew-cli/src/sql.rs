@@ -61,7 +61,9 @@ impl Console {
         let (format, mut effects) = (self.call.rows.format(self.json), Vec::new());
         for statement in &statements {
             match self.session.execute(statement).await {
-                Ok(Outcome::Rows(rows)) => write_rows(*rows, format, output).await?,
+                Ok(Outcome::Rows(rows)) => {
+                    write_rows(*rows, format, output, self.session.warehouse().engine().storage()).await?
+                }
                 Ok(Outcome::Done(effect)) => {
                     eprintln!("{}", printable(&effect.to_string()));
                     effects.push(effect);

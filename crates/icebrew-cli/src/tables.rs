@@ -142,10 +142,7 @@ impl TableCommand {
         let (document, text) = match self {
             Self::Register { name, metadata_file, relocate } => {
                 let here = std::env::current_dir()?;
-                let locate = |path: PathBuf| {
-                    let is_url = path.to_string_lossy().contains(":/");
-                    icebrew::io::resolve(&here, &if is_url { path } else { found_from(folder, path) }.to_string_lossy())
-                };
+                let locate = |path: PathBuf| icebrew::io::resolve(&here, &found_from(folder, path).to_string_lossy());
                 let prefixes = relocate.into_iter().map(|(old, new)| (old, locate(new.into()))).collect();
                 now_at(&warehouse.register(&name, &locate(metadata_file), prefixes).await?, "is registered")
             }

@@ -51,9 +51,7 @@ impl Connection {
 
     /// Tries again after a time-out, a broken connection, or a status that may pass.
     pub async fn send(&self, message: &Message) -> Result<()> {
-        // A redirect would hand the message and its headers to someone else.
-        let client = Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build();
-        let client = client.map_err(|error| HookError::Invalid(describe(&error)))?;
+        let client = client()?;
         let (address, headers, body, mut attempt) = (self.address()?, self.header_map()?, self.body(message), 0);
         loop {
             let answer = client.post(address.clone()).headers(headers.clone()).body(body.clone()).send().await;
@@ -73,6 +71,18 @@ impl Connection {
             }
             tokio::time::sleep(pause).await;
         }
+    }
+
+    /// Asks the receiver for nothing, and returns its status. Nobody gets a message.
+    pub async fn probe(&self) -> Result<u16> {
+        let problem = match client()?.head(self.address()?).headers(self.header_map()?).send().await {
+            Ok(answer) if ![401, 403, 404, 410].contains(&answer.status().as_u16()) => {
+                return Ok(answer.status().as_u16());
+            }
+            Ok(answer) => format!("the receiver answered {} to a HEAD request", answer.status()),
+            Err(error) => describe(&error.without_url()),
+        };
+        Err(HookError::Undelivered { problem, retry_after: None })
     }
 
     fn address(&self) -> Result<Url> {
@@ -104,6 +114,12 @@ impl Connection {
         }
         .to_string()
     }
+}
+
+fn client() -> Result<Client> {
+    // A redirect would hand the message and its headers to someone else.
+    let client = Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build();
+    client.map_err(|error| HookError::Invalid(describe(&error)))
 }
 
 fn may_pass(status: StatusCode) -> bool {

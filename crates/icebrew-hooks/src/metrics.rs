@@ -9,6 +9,7 @@ use tokio::net::TcpListener;
 
 use crate::{HookError, Result};
 
+/// One whose name ends in `_total` is a counter.
 pub struct Gauge {
     pub name: &'static str,
     pub help: &'static str,
@@ -26,7 +27,8 @@ pub fn exposition(gauges: &[Gauge]) -> Result<String> {
         }
         registry.register(Box::new(family))?;
     }
-    Ok(TextEncoder::new().encode_to_string(&registry.gather())?)
+    let text = TextEncoder::new().encode_to_string(&registry.gather())?;
+    Ok(text.replace("_total gauge\n", "_total counter\n"))
 }
 
 pub struct MetricsServer {

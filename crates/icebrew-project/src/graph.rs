@@ -161,6 +161,7 @@ impl Graph {
                 || self.retired.contains(table)
                 || table.namespace == FEATURES && project.file.features.contains_key(&table.table)
                 || *table == crate::quality::results_table()
+                || project.topics().any(|(.., raw)| raw == table)
                 || table.namespace == REJECTS && project.file.sources.contains_key(&table.table);
             if !is_ours && project.warehouse.find(table).await?.is_none() {
                 let problem = format!("there is no table `{table}`{}", self.nearest(&table.to_string()));

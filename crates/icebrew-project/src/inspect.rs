@@ -46,7 +46,7 @@ impl Project {
         let definition = self.registry.definition(name, self.file.timezone).map_err(invalid)?;
         definition.layout(self.engine(), &self.registry).map_err(invalid)?;
 
-        let path = if file.exists() { file.to_owned() } else { self.folder.join(file) };
+        let path = if file.exists() { file.to_owned() } else { icebrew_io::path_from(&self.folder, file) };
         let files = find(self.engine().storage(), &self.folder, &[path]).await?;
         let source = self.file.sources.get(&definition.source).cloned().unwrap_or_default();
         let mut arrival_day: Option<Day> = None;
@@ -79,7 +79,7 @@ pub async fn infer(paths: &[PathBuf]) -> Result<String> {
 async fn find(storage: &Storage, folder: &Path, paths: &[PathBuf]) -> Result<Vec<RawFile>> {
     let mut files = Vec::new();
     for path in paths {
-        let absolute = std::path::absolute(path).map_err(file_error("find", path))?;
+        let absolute = icebrew_io::path_from(&std::env::current_dir().map_err(file_error("find", path))?, path);
         let found = RawFile::find(storage, folder, &icebrew_io::Glob::escape(&absolute.to_string_lossy())).await?;
         if found.is_empty() {
             return Err(ProjectError::InvalidRequest(format!("there is no file at `{}`", path.display())));

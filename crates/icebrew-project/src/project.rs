@@ -1,9 +1,7 @@
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use datafusion::prelude::DataFrame;
-use icebrew_actions::Registry;
-use icebrew_catalog::SqliteCatalog;
+use icebrew_actions::{KafkaSpec, Registry};
 use icebrew_core::{check_name, check_versioned_name, describe};
 use icebrew_io::{Storage, resolve};
 use icebrew_table::{Engine, Settings, SqlSession, TableName, Warehouse};
@@ -34,8 +32,7 @@ impl Project {
             std::io::ErrorKind::NotFound => ProjectError::NoProject(folder.to_owned()),
             _ => file_error("open", folder)(cause),
         })?;
-        let storage = Storage::new()?;
-        let (file, texts) = ProjectFile::load(&storage, &folder).await?;
+        let (file, texts) = ProjectFile::load(&Storage::new()?, &folder).await?;
         check_entries(&file, &mut registry).map_err(|(key, problem)| texts.invalid(&key, problem))?;
 
         let location = match file.warehouse.as_deref().unwrap_or("warehouse") {
@@ -50,8 +47,10 @@ impl Project {
             memory_limit: file.memory_limit.unwrap_or(defaults.memory_limit),
             ..defaults
         };
-        let catalog = SqliteCatalog::new(&folder.join(&file.catalog.path), &file.catalog.name, storage.clone());
-        let warehouse = Warehouse::new(Engine::new(storage, settings)?, Arc::new(catalog), location);
+        let storage = Storage::with_settings(file.storage.clone())?;
+        let catalog =
+            file.catalog.open(&folder, &storage).map_err(|error| texts.invalid("catalog", describe(&error)))?;
+        let warehouse = Warehouse::new(Engine::new(storage, settings)?, catalog, location);
         Ok(Self { folder, file, texts, registry, warehouse })
     }
 
@@ -72,8 +71,17 @@ impl Project {
     pub fn sql_session(&self) -> SqlSession {
         let actions = self.registry.action_names().map(|name| TableName::new(ACTIONS, name));
         let rejects = self.file.sources.keys().map(|name| TableName::new(REJECTS, name));
-        let defined = itertools::chain!(actions, rejects, [TableName::new(FEATURES, "*"), results_table()]);
+        let topics = self.topics().map(|(.., table)| table.clone());
+        let defined = itertools::chain!(actions, rejects, topics, [TableName::new(FEATURES, "*"), results_table()]);
         SqlSession::new(self.warehouse.clone()).with_folder(self.folder.clone()).with_defined_tables(defined)
+    }
+
+    /// The sources that are on Kafka, each with the table that its messages land in.
+    pub fn topics(&self) -> impl Iterator<Item = (&str, &KafkaSpec, &TableName)> {
+        self.file
+            .sources
+            .iter()
+            .filter_map(|(name, source)| Some((name.as_str(), source.kafka.as_ref()?, source.table.as_ref()?)))
     }
 
     pub(crate) fn engine(&self) -> &Engine {

@@ -101,6 +101,10 @@ impl CheckResult {
         }
     }
 
+    pub fn has_passed(&self) -> bool {
+        self.status == Status::Passed
+    }
+
     /// Whether it keeps its day from being published.
     pub fn blocks(&self) -> bool {
         self.status != Status::Passed && self.level == Level::Error && self.accepted.is_none()

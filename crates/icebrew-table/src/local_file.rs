@@ -11,12 +11,13 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::prelude::DataFrame;
 use icebrew_core::Zone;
-use icebrew_io::Glob;
+use icebrew_io::{Glob, local_path};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use crate::{CsvFile, Engine, Result, TableError, csv_columns, decode_text, external};
@@ -36,7 +37,8 @@ impl Engine {
         let invalid = |problem: &str| TableError::InvalidFile { file: pattern.to_owned(), problem: problem.to_owned() };
         let literal = folder.join(pattern).exists().then(|| Glob::escape(pattern));
         let found = self.storage().find(&Glob::new(folder, literal.as_deref().unwrap_or(pattern))?).await?;
-        let paths: Vec<_> = found.iter().map(|file| Path::new(file.location.trim_start_matches("file://"))).collect();
+        let paths: Vec<_> =
+            found.iter().map(|file| Path::new(local_path(&file.location).unwrap_or(&file.location))).collect();
         if !paths.is_empty()
             && paths.iter().all(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("parquet")))
         {
@@ -57,8 +59,12 @@ impl Engine {
             .with_file_extension("")
             .with_session_config_options(self.state().config());
         for path in paths {
-            let mut url = ListingTableUrl::parse("file:///")?.get_url().clone();
-            url.set_path(&path.to_string_lossy().replace('%', "%25"));
+            let (store, path) = match path.to_string_lossy() {
+                local if path.is_absolute() => (ObjectStoreUrl::local_filesystem(), local.into_owned()),
+                remote => (Self::store_url()?, self.storage().object_path(&remote)?.to_string()),
+            };
+            let mut url = ListingTableUrl::parse(store)?.get_url().clone();
+            url.set_path(&path.replace('%', "%25"));
             let url = ListingTableUrl::try_new(url, None)?;
             let fields = options.infer_schema(self.state(), &url).await?.fields().clone();
             // A column that one file lacks is null there.
@@ -75,10 +81,11 @@ impl Engine {
             .read_table(Arc::new(ListingTable::try_new(config.with_schema(Schema::try_merge(schemas)?.into()))?))?)
     }
 
-    /// Reads a file by its extension. Text formats take their column types from all of their rows.
+    /// Reads a file, at a path or a URL, by its extension. Text formats take their column types from all of their rows.
     pub async fn read_local_file(&self, path: &Path) -> Result<DataFrame> {
         let (name, path, zone) = (path.display().to_string(), path.to_owned(), self.zone());
-        let file = tokio::task::spawn_blocking(move || LocalFile::open(&path, zone)).await?;
+        let file = self.storage().on_disk(&name).await?;
+        let file = tokio::task::spawn_blocking(move || LocalFile::open(&path, file, zone)).await?;
         let file = file.map_err(|problem| TableError::InvalidFile { file: name, problem: problem.to_string() })?;
         let table = StreamingTable::try_new(Arc::clone(&file.schema), vec![Arc::new(file)])?;
         Ok(self.session().read_table(Arc::new(table))?)
@@ -95,14 +102,13 @@ struct LocalFile {
 }
 
 impl LocalFile {
-    fn open(path: &Path, zone: Zone) -> Fallible<Self> {
+    fn open(path: &Path, file: File, zone: Zone) -> Fallible<Self> {
         let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
             "parquet" => Format::Parquet,
             "csv" | "tsv" => Format::Csv,
             "jsonl" | "ndjson" | "json" => Format::Json,
             _ => return Err("its name must end in .parquet, .csv, .tsv or .jsonl".into()),
         };
-        let file = File::open(path)?;
         let (schema, content) = match format {
             Format::Parquet => {
                 (ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?)?.schema().as_ref().clone(), file)

@@ -105,7 +105,8 @@ impl Warehouse {
             &self.free_location(name).await?,
             layout,
             properties,
-        )?)
+        )
+        .await?)
     }
 
     /// Adopts the table that `metadata_file` describes. With `prefixes`, each an old and a new one, it is read-only.
@@ -124,7 +125,9 @@ impl Warehouse {
     pub(crate) async fn free_location(&self, name: &TableName) -> Result<String> {
         let safe = |part: &str| part.replace(|char: char| !char.is_alphanumeric() && char != '-', "_");
         let usual = format!("{}/{}/{}", self.location, safe(&name.namespace), safe(&name.table));
-        let is_free = self.engine.storage().list(&format!("{usual}/metadata")).await?.is_empty();
+        // Where the catalog hands out credentials, there are none before the table is there.
+        let is_free =
+            self.engine.storage().list(&format!("{usual}/metadata")).await.is_ok_and(|files| files.is_empty());
         Ok(if is_free { usual } else { format!("{usual}-{}", uuid::Uuid::new_v4().simple()) })
     }
 
@@ -139,7 +142,11 @@ impl Warehouse {
         table.check_writable()?;
         let folders = table.metadata_file().rsplitn(5, '/').take(4).collect_vec();
         let copy = format!("{}/{}", self.location, folders.iter().rev().join("/"));
-        if self.holds(table) || !self.engine.storage().exists(&copy).await? { Ok(()) } else { self.check_holds(table) }
+        if self.holds(table) || !self.engine.storage().exists(&copy).await.unwrap_or(false) {
+            Ok(())
+        } else {
+            self.check_holds(table)
+        }
     }
 
     pub fn check_holds(&self, table: &Table) -> Result<()> {

@@ -1,14 +1,16 @@
 //! What sources, parsers and actions are, as data.
 
 mod action;
+mod kafka;
 mod parser;
 mod registry;
 mod source;
 
+pub use self::kafka::{KafkaSpec, Sasl};
+pub use self::source::SourceSpec;
 pub use action::{Action, ActionDefinition, ActionSpec, Columns, Dedup, PostTransform, PreTransform};
 pub use parser::{Attribute, AttributeParser, Input, OnError, ParserSpec, TimeUnit, ValueType};
 pub use registry::Registry;
-pub use source::SourceSpec;
 
 /// An error from a parser or an action written in Rust.
 pub type UserError = Box<dyn std::error::Error + Send + Sync>;

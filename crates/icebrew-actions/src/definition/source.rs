@@ -2,7 +2,7 @@ use icebrew_core::{Day, Span, fill_day};
 use icebrew_table::TableName;
 use serde::Deserialize;
 
-use crate::{Result, invalid};
+use crate::{KafkaSpec, Result, invalid};
 
 /// Where raw events come from.
 #[derive(Clone, Debug, Deserialize)]
@@ -12,6 +12,8 @@ pub struct SourceSpec {
     pub path: Option<String>,
     /// In place of `path`: a table with one event per row.
     pub table: Option<TableName>,
+    /// In place of `path`: a topic. Its messages are read from `table`, where a stream lands them.
+    pub kafka: Option<KafkaSpec>,
     /// The partition column of `table` that gives the arrival day.
     pub arrival_day: Option<String>,
     /// A day waits until this file is in its folder.
@@ -28,6 +30,7 @@ impl Default for SourceSpec {
         Self {
             path: None,
             table: None,
+            kafka: None,
             arrival_day: None,
             ready: None,
             skip_days: Vec::new(),
@@ -44,13 +47,20 @@ impl SourceSpec {
 
     /// Whether the source says on which day each event arrived.
     pub fn is_dated(&self) -> bool {
-        self.arrival_day.is_some() || self.path.as_deref().is_some_and(|path| fill_day(path, "") != path)
+        self.kafka.is_some()
+            || self.arrival_day.is_some()
+            || self.path.as_deref().is_some_and(|path| fill_day(path, "") != path)
     }
 
     pub fn check(&self) -> Result<()> {
         let has_other_template = |text: &String| fill_day(text, "").contains("{{");
         match self {
-            _ if self.path.is_some() == self.table.is_some() => invalid("give either `path` or `table`"),
+            _ if self.path.is_some() == (self.table.is_some() || self.kafka.is_some()) => {
+                invalid("give one of `path`, `table` and `kafka`")
+            }
+            Self { kafka: Some(_), .. } if self.arrival_day.is_some() || self.ready.is_some() => {
+                invalid("`kafka` takes no `arrival_day` or `ready`")
+            }
             Self { path: Some(path), .. } if path.ends_with(':') => {
                 invalid("put the `path` in quotes: `//` starts a comment")
             }
@@ -63,7 +73,7 @@ impl SourceSpec {
             }
             _ if !self.skip_days.is_empty() && !self.is_dated() => invalid("`skip_days` needs a dated source"),
             _ if !(0.0..=1.0).contains(&self.max_rejected) => invalid("`max_rejected` is a share from 0 to 1"),
-            _ => Ok(()),
+            _ => self.kafka.as_ref().map_or(Ok(()), KafkaSpec::check),
         }
     }
 }

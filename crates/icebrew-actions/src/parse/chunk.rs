@@ -82,7 +82,7 @@ impl<'a> ChunkParser<'a> {
                 parsed.rejects.push(Reject::malformed(line, "the line is not UTF-8".to_owned(), text));
                 continue;
             };
-            match self.parse_line(&mut scratch, line, (onwards, text.len()), chunk.file, &mut parsed.batches)? {
+            match self.parse_line(&mut scratch, line, (onwards, text.len()), chunk.rank(), &mut parsed.batches)? {
                 Ok(true) => parsed.counts.lines.matched += 1,
                 Ok(false) => parsed.counts.lines.unmatched += 1,
                 Err(reason) => parsed.rejects.push(Reject::malformed(line, reason, text)),
@@ -102,7 +102,7 @@ impl<'a> ChunkParser<'a> {
             if !builder.lines.is_empty() {
                 parsed
                     .batches
-                    .push((action, self.plan.actions[action].finish(builder, &self.plan.arrival, chunk.file)?));
+                    .push((action, self.plan.actions[action].finish(builder, &self.plan.arrival, chunk.rank())?));
             }
             builder.counts.rejected = builder.rejects.len() as u64;
             parsed.counts.actions.insert(action, std::mem::take(&mut builder.counts));
@@ -117,6 +117,13 @@ impl<'a> ChunkParser<'a> {
                 builder.rejects.drain(..),
                 text_of,
             ));
+        }
+        if let Some(partition) = chunk.partition {
+            parsed
+                .counts
+                .first_problems
+                .iter_mut()
+                .for_each(|(.., reason)| reason.insert_str(0, &format!("in partition {partition}, ")));
         }
         Ok(parsed)
     }

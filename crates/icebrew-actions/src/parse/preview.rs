@@ -19,46 +19,62 @@ pub struct Preview {
     pub notes: Vec<String>,
 }
 
+/// What all actions make of some files, before de-duplication.
+#[derive(Debug)]
+pub struct Glance {
+    /// For each action, its first rows, with their arrival day.
+    pub rows: Vec<RecordBatch>,
+    /// The first rejects, each with its file's name.
+    pub rejects: Vec<(String, Reject)>,
+    pub counts: FileCounts,
+    /// Event types that nearly match.
+    pub notes: Vec<String>,
+}
+
 impl ParseStage {
     /// Parses the files for the stage's one action, and writes nothing. Keeps at most `limit` rows and rejects.
     pub async fn preview(self, engine: &Engine, registry: &Registry, limit: usize) -> Result<Preview> {
-        if self.actions.len() != 1 {
-            return invalid("a preview takes one action");
-        }
+        let Glance { rows, rejects, mut counts, notes } = self.glance(engine, registry, limit, limit).await?;
+        let [rows] = &rows[..] else { return invalid("a preview takes one action") };
+        let rows = rows.project(&Vec::from_iter(0..rows.num_columns() - 1))?;
+        Ok(Preview { rows, rejects, notes, lines: counts.lines, counts: counts.actions.remove(&0).unwrap_or_default() })
+    }
+
+    /// Parses the files in memory, on one core.
+    pub async fn glance(
+        self,
+        engine: &Engine,
+        registry: &Registry,
+        most_rows: usize,
+        most_rejects: usize,
+    ) -> Result<Glance> {
         let plan = Plan::new(self, engine, registry)?;
         let readers = ReaderPool::new(engine.clone(), plan.stage.files.clone(), plan.wanted_columns());
         tokio::task::spawn_blocking(move || {
             let (mut parser, mut chunk, mut counts) =
                 (ChunkParser::new(&plan), Chunk::default(), FileCounts::default());
-            let (mut batches, mut rejects, mut room) = (Vec::new(), Vec::new(), limit);
+            let (mut kept, mut rejects) = (vec![(Vec::new(), most_rows); plan.actions.len()], Vec::new());
             while readers.read(&mut chunk)? {
                 let mut parsed = parser.parse(&chunk)?;
                 counts.merge(parsed.counts);
-                for (_, batch) in parsed.batches {
-                    let taken = room.min(batch.num_rows());
+                for (action, batch) in parsed.batches {
+                    let (batches, room) = &mut kept[action];
+                    let taken = batch.num_rows().min(*room);
                     batches.extend((taken > 0).then(|| batch.slice(0, taken)));
-                    room -= taken;
+                    *room -= taken;
                 }
                 parsed.rejects.sort_by_key(|reject| reject.line);
-                let file = &plan.stage.files[chunk.file].name;
-                rejects.extend(
-                    parsed.rejects.into_iter().take(limit - rejects.len()).map(|reject| (file.clone(), reject)),
-                );
+                let first = parsed.rejects.into_iter().take(most_rejects - rejects.len());
+                rejects.extend(first.map(|reject| (chunk.file_name(&plan.stage.files), reject)));
             }
             let mut types = Default::default();
             parser.event_types.add_counts_to(&mut types);
             let definitions = plan.stage.actions.iter().map(|action| &action.definition);
             let notes = super::near_misses(definitions, types.iter().map(|(name, &count)| (name, count)));
-            let action = &plan.actions[0];
-            let rows =
-                concat_rows(&action.parsed_schema, batches)?.project(&Vec::from_iter(0..action.columns.len()))?;
-            Ok(Preview {
-                rows,
-                rejects,
-                notes,
-                lines: counts.lines,
-                counts: counts.actions.remove(&0).unwrap_or_default(),
-            })
+            let rows = plan.actions.iter().zip(kept).map(|(action, (batches, _))| {
+                Ok(concat_rows(&action.parsed_schema, batches)?.project(&Vec::from_iter(0..=action.columns.len()))?)
+            });
+            Ok(Glance { rows: rows.collect::<Result<_>>()?, rejects, counts, notes })
         })
         .await?
     }

@@ -75,7 +75,7 @@ impl Job {
             }
             if !rejects.is_empty() {
                 let batch =
-                    rejects::batch(self.plan.stage.arrival_day, &self.plan.stage.files[chunk.file].name, &rejects)?;
+                    rejects::batch(self.plan.stage.arrival_day, &chunk.file_name(&self.plan.stage.files), &rejects)?;
                 if let Some(writer) = self.rejects.blocking_lock().as_mut() {
                     Handle::current().block_on(writer.write(&batch))?;
                 }

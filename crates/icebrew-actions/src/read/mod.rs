@@ -2,11 +2,15 @@
 
 mod documents;
 mod lines;
+mod messages;
 mod pool;
 mod tabular;
 
 use std::io::{self, Cursor, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use icebrew_io::Download;
 use icebrew_table::{Engine, decode_text};
 
 pub(crate) use self::pool::ReaderPool;
@@ -27,6 +31,8 @@ const CHUNK_BYTES: usize = 2 << 20;
 pub(crate) struct Chunk {
     /// The file's position among those being read.
     pub(crate) file: usize,
+    /// For a topic's messages, whose offsets are the numbers of the lines.
+    pub(crate) partition: Option<u32>,
     pub(crate) first_line: u64,
     pub(crate) text: Vec<u8>,
     /// Lines that the reader could not put into `text`.
@@ -54,6 +60,17 @@ impl MalformedLine {
 }
 
 impl Chunk {
+    /// What breaks ties between duplicates, before the line does.
+    pub(crate) fn rank(&self) -> usize {
+        self.partition.map_or(self.file, |partition| partition as usize)
+    }
+
+    /// As the rejects table has it.
+    pub(crate) fn file_name(&self, files: &[RawFile]) -> String {
+        let name = &files[self.file].name;
+        self.partition.map_or(name.clone(), |partition| format!("{name}/{partition}"))
+    }
+
     /// The lines that are not blank, with their numbers.
     pub(crate) fn lines(&self) -> impl Iterator<Item = (u64, &[u8])> {
         let mut start = 0;
@@ -82,26 +99,56 @@ pub(crate) struct FileReader {
     name: String,
     next_line: u64,
     unreported_bytes: u64,
-    /// The file on disk, whose position shows the progress.
-    stored: Option<std::fs::File>,
+    /// How much of the stored file has been read.
+    position: Arc<AtomicU64>,
     size: u64,
+}
+
+struct Counted<R>(R, Arc<AtomicU64>);
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&count| _ = self.1.fetch_add(count as u64, Ordering::Relaxed))
+    }
 }
 
 impl FileReader {
     /// Call it on a thread that may block.
     pub(crate) fn open(engine: &Engine, file: &RawFile, columns: &WantedColumns) -> Result<Self> {
-        let (format, stored): (Box<dyn Format>, _) = match &file.content {
-            Content::Table { schema, files, .. } => {
-                (Box::new(tabular::Batches::of_table(engine, schema, files)?), None)
+        Self::open_with(engine, file, file.start_download(engine.storage()), columns)
+    }
+
+    fn open_with(engine: &Engine, file: &RawFile, download: Option<Download>, columns: &WantedColumns) -> Result<Self> {
+        let (position, name) = (Arc::<AtomicU64>::default(), file.name.to_lowercase());
+        let on_disk = |location| tokio::runtime::Handle::current().block_on(engine.storage().on_disk(location));
+        let format: io::Result<Box<dyn Format>> = match (&file.content, download) {
+            (Content::Table { schema, files, are_messages: true, .. }, _) => {
+                let batches = tabular::table_batches(engine, schema, files, &messages::COLUMNS.map(str::to_owned))?;
+                Ok(Box::new(messages::MessageLines::new(batches)))
             }
-            Content::File(location) => {
-                let stored = engine.storage().open_blocking(location)?;
-                let format =
-                    stored.try_clone().and_then(|input| open_format(input, &file.name.to_lowercase(), columns));
-                (format.map_err(|cause| unreadable(&file.name, 0, cause))?, Some(stored))
+            (Content::Messages(batch), _) => {
+                Ok(Box::new(messages::MessageLines::new(Box::new([Ok(batch.clone())].into_iter()))))
             }
+            (Content::Table { schema, files, .. }, _) => {
+                Ok(Box::new(tabular::Batches::of_table(engine, schema, files)?))
+            }
+            (Content::File(location), _) if file.is_parquet() => {
+                tabular::Batches::of_parquet(on_disk(location)?).map(|rows| Box::new(rows) as _)
+            }
+            (Content::File(location), None) => {
+                open_text(Counted(on_disk(location)?, Arc::clone(&position)), &name, columns)
+            }
+            (Content::File(_), Some(download)) => open_text(Counted(download, Arc::clone(&position)), &name, columns),
         };
-        Ok(Self { format, name: file.name.clone(), next_line: 1, unreported_bytes: file.size, stored, size: file.size })
+        let format = format.map_err(|cause| unreadable(&file.name, 0, cause))?;
+        Ok(Self {
+            format,
+            name: file.name.clone(),
+            next_line: 1,
+            unreported_bytes: file.size,
+            position,
+            size: file.size,
+        })
     }
 
     /// Puts the next lines in `chunk`. Returns false if they are the last.
@@ -109,11 +156,11 @@ impl FileReader {
         chunk.text.clear();
         chunk.text.shrink_to(2 * CHUNK_BYTES);
         chunk.malformed.clear();
-        chunk.first_line = self.next_line;
+        (chunk.first_line, chunk.partition) = (self.next_line, None);
         let filled = self.format.fill(chunk);
         self.next_line += memchr::memchr_iter(b'\n', &chunk.text).count() as u64;
         let more = filled.map_err(|cause| unreadable(&self.name, self.next_line - 1, cause))?;
-        let position = self.stored.as_mut().and_then(|file| io::Seek::stream_position(file).ok()).unwrap_or(0);
+        let position = self.position.load(Ordering::Relaxed);
         let left = if more { self.size.saturating_sub(position).min(self.unreported_bytes) } else { 0 };
         chunk.stored_bytes = std::mem::replace(&mut self.unreported_bytes, left) - left;
         Ok(more)
@@ -126,9 +173,8 @@ fn unreadable(file: &str, line: u64, cause: io::Error) -> ActionError {
     ActionError::Unreadable { file: file.to_owned(), line, cause }
 }
 
-fn open_format(file: std::fs::File, name: &str, columns: &WantedColumns) -> io::Result<Box<dyn Format>> {
+fn open_text(file: impl Read + Send + 'static, name: &str, columns: &WantedColumns) -> io::Result<Box<dyn Format>> {
     let (name, mut text) = match name.rsplit_once('.') {
-        Some((_, "parquet")) => return Ok(Box::new(tabular::Batches::of_parquet(file)?)),
         Some((name, "gz")) => (name, decode_text(flate2::read::MultiGzDecoder::new(file))),
         Some((name, "zst")) => (name, decode_text(zstd::Decoder::new(file)?)),
         _ => (name, decode_text(file)),

@@ -1,9 +1,15 @@
+use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, PoisonError};
 
+use icebrew_io::Download;
 use icebrew_table::Engine;
 
 use super::{Chunk, FileReader, WantedColumns};
 use crate::{RawFile, Result, locked};
+
+/// Remote files are fetched before their turn, so that no worker waits for a round trip.
+const MOST_FILES_AHEAD: usize = 64;
+const MOST_BYTES_AHEAD: u64 = 64 << 20;
 
 /// Files that several workers read together.
 ///
@@ -20,6 +26,8 @@ pub(crate) struct ReaderPool {
 #[derive(Default)]
 struct State {
     opened: usize,
+    /// Of the files from `opened` on.
+    ahead: VecDeque<Option<Download>>,
     idle: Vec<(usize, FileReader)>,
     in_use: usize,
     stopped: bool,
@@ -30,6 +38,7 @@ struct Turn<'a> {
     pool: &'a ReaderPool,
     file: usize,
     reader: Option<FileReader>,
+    download: Option<Download>,
 }
 
 impl ReaderPool {
@@ -42,7 +51,7 @@ impl ReaderPool {
         let Some(mut turn) = self.take_turn() else { return Ok(false) };
         let mut reader = match turn.reader.take() {
             Some(reader) => reader,
-            None => FileReader::open(&self.engine, &self.files[turn.file], &self.columns)?,
+            None => FileReader::open_with(&self.engine, &self.files[turn.file], turn.download.take(), &self.columns)?,
         };
         chunk.file = turn.file;
         turn.reader = reader.read(chunk)?.then_some(reader);
@@ -59,17 +68,31 @@ impl ReaderPool {
             !state.stopped && state.idle.is_empty() && state.opened == self.files.len() && state.in_use > 0
         };
         let mut state = self.changed.wait_while(locked(&self.state), must_wait).unwrap_or_else(PoisonError::into_inner);
-        let (file, reader) = match state.idle.pop() {
+        let (file, reader, download) = match state.idle.pop() {
             _ if state.stopped => return None,
-            Some((file, reader)) => (file, Some(reader)),
+            Some((file, reader)) => (file, Some(reader), None),
             None if state.opened == self.files.len() => return None,
             None => {
+                self.fetch_ahead(&mut state);
                 state.opened += 1;
-                (state.opened - 1, None)
+                (state.opened - 1, None, state.ahead.pop_front().flatten())
             }
         };
         state.in_use += 1;
-        Some(Turn { pool: self, file, reader })
+        Some(Turn { pool: self, file, reader, download })
+    }
+
+    fn fetch_ahead(&self, state: &mut State) {
+        let (mut bytes, most_bytes) = (0, MOST_BYTES_AHEAD.min(self.engine.settings().memory_limit as u64 / 16));
+        for (number, file) in self.files[state.opened..].iter().take(MOST_FILES_AHEAD).enumerate() {
+            if number == state.ahead.len() {
+                state.ahead.push_back(file.start_download(self.engine.storage()));
+            }
+            bytes += file.size.min(Download::BUFFER_BYTES);
+            if bytes >= most_bytes {
+                break;
+            }
+        }
     }
 }
 

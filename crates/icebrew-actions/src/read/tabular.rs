@@ -8,6 +8,7 @@ use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use futures::StreamExt;
+use iceberg::spec::Schema;
 use icebrew_table::{CsvFile, Engine, StoredFile};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::Type as PhysicalType;
@@ -70,8 +71,22 @@ fn write_object<'a>(text: &mut Vec<u8>, cells: impl Iterator<Item = (&'a String,
     Ok(())
 }
 
+pub(super) type BatchStream = Box<dyn Iterator<Item = io::Result<RecordBatch>> + Send>;
+
+pub(super) fn table_batches(
+    engine: &Engine,
+    schema: &Schema,
+    files: &[StoredFile],
+    columns: &[String],
+) -> Result<BatchStream> {
+    let (mut stream, runtime) = (engine.stream_files(schema, files, columns)?, tokio::runtime::Handle::current());
+    Ok(Box::new(
+        std::iter::from_fn(move || runtime.block_on(stream.next())).map(|batch| batch.map_err(io::Error::other)),
+    ))
+}
+
 pub(super) struct Batches {
-    batches: Box<dyn Iterator<Item = io::Result<RecordBatch>> + Send>,
+    batches: BatchStream,
     /// Spark's INT96 columns hold instants, though they name no zone.
     instants: Vec<String>,
 }
@@ -88,11 +103,9 @@ impl Batches {
         })
     }
 
-    pub(super) fn of_table(engine: &Engine, schema: &iceberg::spec::Schema, files: &[StoredFile]) -> Result<Self> {
+    pub(super) fn of_table(engine: &Engine, schema: &Schema, files: &[StoredFile]) -> Result<Self> {
         let columns: Vec<_> = schema.as_struct().fields().iter().map(|field| field.name.clone()).collect();
-        let (mut stream, runtime) = (engine.stream_files(schema, files, &columns)?, tokio::runtime::Handle::current());
-        let batches = std::iter::from_fn(move || runtime.block_on(stream.next()));
-        Ok(Self { batches: Box::new(batches.map(|batch| batch.map_err(io::Error::other))), instants: Vec::new() })
+        Ok(Self { batches: table_batches(engine, schema, files, &columns)?, instants: Vec::new() })
     }
 
     fn readable(&self, name: &String, values: &ArrayRef) -> ArrayRef {

@@ -53,3 +53,10 @@ fn table<S: AsRef<str>>(header: impl IntoIterator<Item = S>, rows: Vec<Vec<Strin
     table.add_rows(rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
     format!("{table}\n")
 }
+
+pub(crate) fn diagnosis_table(findings: &[icebrew::project::Diagnosis]) -> String {
+    let line = |found: &icebrew::project::Diagnosis| {
+        format!("{:<7} {}: {}\n", if found.ok { "ok" } else { "FAILED" }, found.subject, printable(&found.detail))
+    };
+    findings.iter().map(line).collect()
+}

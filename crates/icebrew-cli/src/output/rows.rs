@@ -14,6 +14,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::prelude::DataFrame;
 use futures::StreamExt;
+use icebrew::io::{Storage, is_url};
 use icebrew::table::{TableError, write_parquet};
 use itertools::Itertools;
 
@@ -23,15 +24,25 @@ use crate::arguments::Format;
 /// A table is laid out in memory, and nobody reads more.
 const TABLE_ROWS: usize = 10_000;
 
-pub(crate) async fn write_rows(rows: DataFrame, format: Option<Format>, file: Option<&Path>) -> Result<()> {
+pub(crate) async fn write_rows(
+    rows: DataFrame,
+    format: Option<Format>,
+    file: Option<&Path>,
+    storage: &Storage,
+) -> Result<()> {
     let is_table = format.map_or(file.is_none(), |format| format == Format::Table);
     let rows = if is_table { rows.limit(0, Some(TABLE_ROWS + 1))? } else { rows };
     let memory_limit = rows.task_ctx().memory_pool().memory_limit();
     let memory_limit = if let MemoryLimit::Finite(bytes) = memory_limit { 2 * bytes } else { usize::MAX };
-    write_stream(Batches::of(rows, memory_limit).await?, format, file).await
+    write_stream(Batches::of(rows, memory_limit).await?, format, file, storage).await
 }
 
-pub(crate) async fn write_stream(rows: Batches, format: Option<Format>, file: Option<&Path>) -> Result<()> {
+pub(crate) async fn write_stream(
+    rows: Batches,
+    format: Option<Format>,
+    file: Option<&Path>,
+    storage: &Storage,
+) -> Result<()> {
     let Some(file) = file else {
         if format == Some(Format::Parquet) {
             return Err(Usage("--format parquet needs -o FILE".to_owned()).into());
@@ -47,7 +58,7 @@ pub(crate) async fn write_stream(rows: Batches, format: Option<Format>, file: Op
     })?;
     let draft = Draft::of(file)?;
     write(rows, format, draft.file.as_file()).await?;
-    draft.finish()
+    draft.finish(storage).await
 }
 
 /// A query that fails half-way must not leave half a file, or destroy the old one.
@@ -58,12 +69,19 @@ pub(crate) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub(crate) fn of(path: &'a Path) -> Result<Self> {
-        let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+        let folder = match is_url(&path.to_string_lossy()) {
+            true => std::env::temp_dir(),
+            false => std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default(),
+        };
         let file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path));
         Ok(Self { file: file.with_context(|| format!("could not write `{}`", path.display()))?, path })
     }
 
-    pub(crate) fn finish(self) -> Result<()> {
+    pub(crate) async fn finish(self, storage: &Storage) -> Result<()> {
+        let location = self.path.to_string_lossy();
+        if is_url(&location) {
+            return Ok(storage.upload(&location, self.file.into_file()).await?);
+        }
         self.file.persist(self.path).map(drop).with_context(|| format!("could not write `{}`", self.path.display()))
     }
 }

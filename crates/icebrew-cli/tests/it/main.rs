@@ -1,5 +1,6 @@
 #![cfg(test)]
 
+mod streams;
 mod tables;
 
 use std::process::{Command, Stdio};

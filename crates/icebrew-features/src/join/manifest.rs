@@ -1,6 +1,6 @@
 //! What a training set was made of: enough to make the same rows again.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use arrow::datatypes::Schema;
 use datafusion::prelude::DataFrame;
@@ -75,18 +75,11 @@ impl FeatureStore {
             Labels::Rows(rows) => Ok((*rows, None)),
             Labels::Table(name) => self.open_table(self.warehouse.table(&name).await?),
             Labels::File(file) => {
-                let hash = tokio::task::spawn_blocking({
-                    let file = file.clone();
-                    move || hashed(&file)
-                });
+                let content = self.engine().storage().on_disk(&file.to_string_lossy()).await?;
+                let (path, name) = (file.clone(), file.display());
+                let hash = tokio::task::spawn_blocking(move || hashed(path, content));
                 let rows = self.engine().read_local_file(&file).await?;
-                Ok((
-                    rows,
-                    Some(
-                        hash.await?
-                            .or_else(|error| unusable(format!("could not read `{}`: {error}", file.display())))?,
-                    ),
-                ))
+                Ok((rows, Some(hash.await?.or_else(|error| unusable(format!("could not read `{name}`: {error}")))?)))
             }
         }
     }
@@ -180,7 +173,8 @@ impl FeatureStore {
     }
 }
 
-fn hashed(file: &Path) -> std::io::Result<LabelSource> {
-    let blake3 = blake3::Hasher::new().update_reader(std::fs::File::open(file)?)?.finalize().to_string();
-    Ok(LabelSource::File { file: std::path::absolute(file)?, blake3 })
+fn hashed(file: PathBuf, content: std::fs::File) -> std::io::Result<LabelSource> {
+    let blake3 = blake3::Hasher::new().update_reader(content)?.finalize().to_string();
+    let file = if icebrew_io::is_url(&file.to_string_lossy()) { file } else { std::path::absolute(file)? };
+    Ok(LabelSource::File { file, blake3 })
 }

@@ -7,12 +7,13 @@ use std::path::Path;
 
 use bytesize::ByteSize;
 use icebrew_actions::{ActionSpec, ParserSpec, SourceSpec};
+use icebrew_catalog::CatalogSettings;
 use icebrew_core::Zone;
 use icebrew_features::{FeatureSetSpec, RedisSettings};
 use icebrew_hooks::Connection;
-use icebrew_io::Storage;
+use icebrew_io::{Storage, StorageSettings};
 use icebrew_quality::Suite;
-use icebrew_table::Codec;
+use icebrew_table::{Codec, TableName};
 use indexmap::IndexMap;
 use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
@@ -30,7 +31,8 @@ const SMALLEST_MEMORY_LIMIT: ByteSize = ByteSize::mib(16);
 pub(crate) struct ProjectFile {
     pub(crate) name: String,
     pub(crate) warehouse: Option<String>,
-    pub(crate) catalog: CatalogSpec,
+    pub(crate) catalog: CatalogSettings,
+    pub(crate) storage: StorageSettings,
     pub(crate) timezone: Zone,
     #[serde(deserialize_with = "memory_limit")]
     pub(crate) memory_limit: Option<usize>,
@@ -47,23 +49,15 @@ pub(crate) struct ProjectFile {
     templates: IgnoredAny,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, default)]
-pub(crate) struct CatalogSpec {
-    pub(crate) name: String,
-    pub(crate) path: String,
-}
-
-impl Default for CatalogSpec {
-    fn default() -> Self {
-        Self { name: "icebrew".to_owned(), path: "warehouse/catalog.db".to_owned() }
-    }
-}
-
 impl ProjectFile {
     pub(crate) async fn load(storage: &Storage, folder: &Path) -> Result<(Self, Texts)> {
         let texts = Texts::read(storage, folder).await?;
-        let file = hocon::from_value(&texts.merged(folder)?).map_err(|error| texts.explain(&error))?;
+        let mut file: Self = hocon::from_value(&texts.merged(folder)?).map_err(|error| texts.explain(&error))?;
+        for (name, source) in file.sources.iter_mut().filter(|(_, source)| source.path.is_none()) {
+            let Some(kafka) = &mut source.kafka else { continue };
+            source.table.get_or_insert_with(|| TableName::new("raw", name));
+            kafka.ca_file = kafka.ca_file.take().map(|path| folder.join(path).display().to_string());
+        }
         Ok((file, texts))
     }
 }

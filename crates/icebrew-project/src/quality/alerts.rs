@@ -1,19 +1,20 @@
 //! Tells of constraints that start to fail or recover. A message is stored before it is sent, and until it has arrived.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use icebrew_core::{Day, Suggestion, describe};
 use icebrew_hooks::{HookError, Message};
-use icebrew_metadata::RECORDS_FOLDER;
-use icebrew_quality::{CheckResult, Status};
+use icebrew_quality::{CheckResult, Status, results_layout};
+use icebrew_table::Table;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::results_table;
 use crate::file::ProjectFile;
 use crate::run::lock;
-use crate::state::{read_record_or_default, replace_record};
+use crate::state::{Ledger, read_record_or_default, update_record};
 use crate::{Project, Result, Silent};
 
 const LINES_SHOWN: usize = 20;
@@ -24,7 +25,7 @@ const LONGEST_WAIT: TimeDelta = TimeDelta::days(1);
 #[serde(deny_unknown_fields)]
 pub(crate) struct AlertSpec {
     connection: String,
-    /// With none, all.
+    /// With none, all. The name of a source stands for its stream's share of bad input.
     #[serde(default)]
     suites: Vec<String>,
     /// Whether to send what may hold values of rows.
@@ -79,7 +80,8 @@ impl AlertSpec {
             let nearest = Suggestion::nearest(&self.connection, file.connections.keys());
             return Some(format!("there is no connection `{}`{nearest}", self.connection));
         }
-        let unknown = self.suites.iter().find(|suite| !file.checks.contains_key(*suite))?;
+        let unknown =
+            self.suites.iter().find(|suite| !file.checks.contains_key(*suite) && !file.sources.contains_key(*suite))?;
         Some(format!("there is no suite `{unknown}`{}", Suggestion::nearest(unknown, file.checks.keys())))
     }
 
@@ -114,11 +116,17 @@ impl AlertSpec {
 }
 
 impl Project {
-    pub(super) async fn queue_alerts(&self, results: &[CheckResult]) -> Result<()> {
-        if self.file.alerts.is_empty() {
+    /// Stores the messages that `results` call for, until [`Project::send_alerts`] has sent them.
+    pub async fn queue_alerts(&self, results: &[CheckResult]) -> Result<()> {
+        if self.file.alerts.is_empty() || results.is_empty() {
             return Ok(());
         }
-        let (_lock, mut record) = (lock::acquire(self, lock::ALERTS, &Silent).await?, self.alert_record().await?);
+        let table = self.warehouse.table_for_writing(&results_table(), &results_layout()?).await?;
+        let _lock = lock::acquire(self, lock::ALERTS, &Silent).await?;
+        update_record(table.storage(), &alert_location(&table), |record| self.add_alerts(record, results)).await
+    }
+
+    fn add_alerts(&self, record: &mut AlertRecord, results: &[CheckResult]) {
         // Of constraints that share a measure, one that fails speaks for all.
         let days = results.iter().filter(|result| result.last_day.is_none());
         let days = days.sorted_by_key(|result| (result.day, result.status == Status::Passed));
@@ -149,50 +157,59 @@ impl Project {
             }
         }
         record.watched.retain(|_, watched| !watched.failed_days.is_empty());
-        replace_record(self.engine().storage(), &self.alert_location(), &record).await
     }
 
     /// Sends the messages that wait, each alert's in order. Returns those that still do.
     pub async fn send_alerts(&self) -> Result<Vec<Undelivered>> {
-        if self.undelivered_alerts().await?.is_empty() {
+        let Some(table) = self.alert_table().await? else { return Ok(Vec::new()) };
+        if outbox(&table).await?.is_empty() {
             return Ok(Vec::new());
         }
-        let (_lock, mut record) = (lock::acquire(self, lock::ALERTS, &Silent).await?, self.alert_record().await?);
-        let (mut stuck, mut position) = (HashSet::new(), 0);
-        while let Some(waiting) = record.outbox.get_mut(position) {
-            let alert = self.file.alerts.get(&waiting.alert);
-            let is_due = !stuck.contains(&waiting.alert) && waiting.not_before.is_none_or(|time| time <= Utc::now());
-            let is_done = match alert.map(|alert| &self.file.connections[&alert.connection]) {
+        let (_lock, mut stuck) = (lock::acquire(self, lock::ALERTS, &Silent).await?, Vec::<Undelivered>::new());
+        for mut waiting in outbox(&table).await? {
+            if stuck.iter().any(|earlier| earlier.alert == waiting.alert)
+                || waiting.not_before.is_some_and(|time| time > Utc::now())
+            {
+                stuck.push(waiting);
+                continue;
+            }
+            let is_done = match self.file.alerts.get(&waiting.alert) {
+                Some(alert) => self.file.connections[&alert.connection]
+                    .send(&waiting.message)
+                    .await
+                    .map_err(|error| waiting.note(&error))
+                    .is_ok(),
                 // Nobody listens any more.
                 None => true,
-                Some(connection) => {
-                    is_due && connection.send(&waiting.message).await.map_err(|error| waiting.note(&error)).is_ok()
+            };
+            let left = (!is_done).then(|| waiting.clone());
+            let settle = |record: &mut AlertRecord| {
+                if let Some(at) = record.outbox.iter().position(|stored| stored.message.id == waiting.message.id) {
+                    record.outbox.splice(at..=at, left.clone());
                 }
             };
-            if is_done {
-                record.outbox.remove(position);
-            } else {
-                stuck.insert(waiting.alert.clone());
-                position += 1;
-            }
-            if is_due {
-                replace_record(self.engine().storage(), &self.alert_location(), &record).await?;
-            }
+            update_record(table.storage(), &alert_location(&table), settle).await?;
+            stuck.extend(left);
         }
-        Ok(record.outbox)
+        Ok(stuck)
     }
 
     pub async fn undelivered_alerts(&self) -> Result<Vec<Undelivered>> {
-        Ok(self.alert_record().await?.outbox)
+        if let Some(table) = self.alert_table().await? { outbox(&table).await } else { Ok(Vec::new()) }
     }
 
-    async fn alert_record(&self) -> Result<AlertRecord> {
-        read_record_or_default(self.engine().storage(), &self.alert_location()).await
+    async fn alert_table(&self) -> Result<Option<Table>> {
+        if self.file.alerts.is_empty() { Ok(None) } else { Ok(self.warehouse.find(&results_table()).await?) }
     }
+}
 
-    fn alert_location(&self) -> String {
-        format!("{}/{RECORDS_FOLDER}/alerts.json", self.warehouse.location())
-    }
+/// In the folder of `quality.results`, which a catalog's credentials cover.
+pub(crate) fn alert_location(results: &Table) -> String {
+    format!("{}/alerts.json", Ledger::folder(results))
+}
+
+async fn outbox(results: &Table) -> Result<Vec<Undelivered>> {
+    Ok(read_record_or_default::<AlertRecord>(results.storage(), &alert_location(results)).await?.outbox)
 }
 
 impl Undelivered {

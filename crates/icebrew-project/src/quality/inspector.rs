@@ -17,6 +17,7 @@ use super::{Named, Subject, results_table};
 use crate::{Project, ProjectError, Result};
 
 /// Lets one day through, whatever its checks say.
+#[derive(Clone)]
 pub(crate) struct Waiver {
     pub(crate) table: TableName,
     pub(crate) day: Day,

@@ -4,6 +4,7 @@ mod alerts;
 mod inspector;
 mod metrics;
 mod subject;
+mod watch;
 
 use icebrew_core::{Suggestion, describe};
 use icebrew_quality::{CheckResult, Rows, Suite};
@@ -13,8 +14,10 @@ use serde::Serialize;
 
 pub(crate) use self::alerts::AlertSpec;
 pub use self::alerts::Undelivered;
+pub(crate) use self::alerts::alert_location;
 pub(crate) use self::inspector::{Inspector, Waiver};
 pub use self::subject::Subject;
+pub use self::watch::Watch;
 use crate::graph::QUALITY;
 use crate::{Days, Project, ProjectError, Result};
 
@@ -73,8 +76,12 @@ impl Project {
         let subject = match table {
             Some(name) => self.subject(name, time.clone()).await?,
             None => {
-                Subject::of_file(self.engine(), &self.folder.join(file.as_deref().unwrap_or_default()), time.clone())
-                    .await?
+                Subject::of_file(
+                    self.engine(),
+                    &icebrew_io::path_from(&self.folder, file.as_deref().unwrap_or_default()),
+                    time.clone(),
+                )
+                .await?
             }
         };
         let mut days = subject.by_day(options.days).await?;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use icebrew_core::Day;
 
 use super::Work;
-use super::action::ParsedDay;
+use super::action::{ActionDraft, ParsedDay};
 use super::source::SourceBuild;
 use crate::state::{Origin, dated_token};
 use crate::{DayState, Result};
@@ -45,13 +45,14 @@ impl SourceBuild<'_, '_> {
         let world = &self.run.world;
         let files = world.raw_files(self.name, Some(day));
         let input = dated_token(world.source(self.name), files);
-        let origin = Origin::store(&world.project.warehouse, world.amounts(self.name, day)).await?;
-        let positions =
-            self.actions.iter().filter(|action| action.to_parse.contains(&Some(day))).map(|action| action.position);
-        let parsed_day = |position| ParsedDay {
+        let actions = self.actions.iter().filter(|action| action.to_parse.contains(&Some(day)));
+        let store = |action: &ActionDraft| Origin::store(action.draft.table.clone(), world.amounts(self.name, day));
+        let origins = futures::future::try_join_all(actions.clone().map(store).collect::<Vec<_>>()).await?;
+        let positions = actions.map(|action| action.position);
+        let parsed_day = |(position, origin)| ParsedDay {
             rows: parsed.rows.remove(&(position, day)).unwrap_or_default(),
             input,
-            origin: origin.clone(),
+            origin,
             rejected: parsed
                 .counts
                 .iter()
@@ -60,7 +61,7 @@ impl SourceBuild<'_, '_> {
                 .sum(),
             hold: self.too_much_bad_input(position, files, &parsed.counts),
         };
-        Ok(positions.clone().zip(positions.map(parsed_day)).collect())
+        Ok(positions.clone().zip(positions.zip(origins).map(parsed_day)).collect())
     }
 
     /// A new action may be built from a day on which others are frozen. Their malformed lines must stay.
@@ -72,7 +73,7 @@ impl SourceBuild<'_, '_> {
             if let Some(entry) =
                 world.ledgers[&node.name].days.get(&day).filter(|_| state.is_none_or(|state| state == DayState::Frozen))
             {
-                self.rejects.keep_files(world.lost_files(self.name, day, entry).await?);
+                self.rejects.keep_files(world.lost_files(&node.name, self.name, day, entry).await?);
             }
         }
         Ok(())

@@ -68,7 +68,29 @@ impl Project {
         self.run_with(options, progress, None).await
     }
 
+    /// A run on another machine may commit first. Then this one looks again at what is stale.
     async fn run_with(
+        &self,
+        options: &RunOptions,
+        progress: Arc<dyn Progress>,
+        waiver: Option<Waiver>,
+    ) -> Result<RunReport> {
+        const ATTEMPTS: u32 = 20;
+        let mut attempt = 0;
+        loop {
+            attempt += 1;
+            match self.attempt(options, Arc::clone(&progress), waiver.clone()).await {
+                Err(error) if error.is_conflict() && attempt < ATTEMPTS => {
+                    progress.message("Another run came first. Looking again at what is stale.");
+                    // At random, so that two runs fall out of step.
+                    tokio::time::sleep(std::time::Duration::from_millis(rand::random_range(100..1000)) * attempt).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn attempt(
         &self,
         options: &RunOptions,
         progress: Arc<dyn Progress>,

@@ -154,8 +154,11 @@ impl Scope {
             Some(status) if status.state == DayState::Waiting => {
                 Some(DayStatus { state: DayState::Missing, ..status.clone() })
             }
-            None if !not_begun.contains(&day) && !world.source(name).skip_days.contains(&day) => {
-                let reason = format!("source `{name}` has no files for it; if it had no events, add it to `skip_days`");
+            None if !not_begun.contains(&day) && !world.listings[name].is_quiet(day) => {
+                let reason = match world.source(name).kafka {
+                    Some(_) => format!("`icebrew stream {name}` has not come that far"),
+                    None => format!("source `{name}` has no files for it; if it had no events, add it to `skip_days`"),
+                };
                 Some(DayStatus::new(day, DayState::Missing, reason))
             }
             _ => None,

@@ -48,7 +48,7 @@ impl SourceBuild<'_, '_> {
         days: &mut BTreeMap<Day, ParsedDay>,
     ) -> Result<bool> {
         let (run, position, node) = (self.run, self.actions[number].position, self.actions[number].draft.node);
-        let (files, warehouse) = (run.world.raw_files(self.name, None), &run.world.project.warehouse);
+        let files = run.world.raw_files(self.name, None);
         let holds: Vec<_> = (0..files.len())
             .map(|file| self.too_much_bad_input(position, &files[file..=file], &parsed.counts[file..=file]))
             .collect();
@@ -90,7 +90,7 @@ impl SourceBuild<'_, '_> {
                 .and_then(|entry| entry.origin.as_ref())
                 .filter(|_| !permits.allow_loss)
             {
-                Some(origin) => origin.lost(warehouse, |name| amounts.get(name).copied()).await?,
+                Some(origin) => origin.lost(&draft.table, |name| amounts.get(name).copied()).await?,
                 None => Vec::new(),
             };
             let is_fresh =

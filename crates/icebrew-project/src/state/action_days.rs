@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use icebrew_actions::{ActionDefinition, RawFile, SourceSpec};
 use icebrew_core::{Day, Fingerprint};
+use icebrew_table::TableName;
 
 use super::{Amounts, Entry, Permits, World, frozen_status};
 use crate::graph::Node;
@@ -48,9 +49,18 @@ impl World<'_> {
     }
 
     /// The raw files of a built day that are gone or have shrunk.
-    pub(crate) async fn lost_files(&self, source: &str, day: Day, entry: &Entry) -> Result<Vec<String>> {
-        let (Some(origin), now) = (&entry.origin, self.amounts(source, day)) else { return Ok(Vec::new()) };
-        origin.lost(&self.project.warehouse, |name| now.get(name).copied()).await
+    pub(crate) async fn lost_files(
+        &self,
+        table: &TableName,
+        source: &str,
+        day: Day,
+        entry: &Entry,
+    ) -> Result<Vec<String>> {
+        let (Some(origin), Some(table), now) = (&entry.origin, self.tables.get(table), self.amounts(source, day))
+        else {
+            return Ok(Vec::new());
+        };
+        origin.lost(table, |name| now.get(name).copied()).await
     }
 
     pub(super) async fn action_days(
@@ -62,10 +72,11 @@ impl World<'_> {
         let (source, listing, ledger) =
             (self.source(&action.source), &self.listings[&action.source], &self.ledgers[&node.name]);
         if listing.files.values().all(Vec::is_empty) && ledger.days.is_empty() {
-            let problem = source
-                .path
-                .as_ref()
-                .map_or("its table is empty".to_owned(), |path| format!("no file matches `{path}`"));
+            let problem = match (&source.path, &source.kafka) {
+                (Some(path), _) => format!("no file matches `{path}`"),
+                (_, Some(_)) => format!("land them with `icebrew stream {}`", action.source),
+                _ => "its table is empty".to_owned(),
+            };
             return Ok(vec![DayStatus::new(
                 None,
                 DayState::Missing,
@@ -94,7 +105,9 @@ impl World<'_> {
             let lost = match entry.filter(|_| !permits.allow_loss) {
                 // Most frozen days have expired whole, and need no list to tell.
                 Some(entry) if files.is_empty() && entry.input != dated_token(source, &[]) => Some(Vec::new()),
-                Some(entry) => Some(self.lost_files(&action.source, day, entry).await?).filter(|lost| !lost.is_empty()),
+                Some(entry) => {
+                    Some(self.lost_files(&node.name, &action.source, day, entry).await?).filter(|lost| !lost.is_empty())
+                }
                 None => None,
             };
             days.push(match lost {

@@ -153,14 +153,19 @@ impl World<'_> {
         let known = statuses.values().filter(|status| !matches!(status.state, DayState::Built | DayState::Frozen));
         input.unbuilt.extend(known.map(|status| (status.day, status.state)));
         // A dated source has every day from its first on. So has a feature set, past the last that it has.
-        let (first, skipped) = match node.action().map(|action| self.source(&action.source)) {
-            Some(source) if source.is_dated() => (input.days.first().copied(), &source.skip_days[..]),
-            Some(_) => (None, &[][..]),
-            None => (input.days.last().copied().filter(|_| self.is_dated(node)), &[][..]),
+        let (first, listing) = match node.action().map(|action| &action.source) {
+            Some(source) if self.source(source).is_dated() => (input.days.first().copied(), self.listings.get(source)),
+            Some(_) => (None, None),
+            None => (input.days.last().copied().filter(|_| self.is_dated(node)), None),
         };
-        let due = first.zip(end).into_iter().flat_map(|(first, end)| first.through(end));
-        let missing = due.filter(|day| !statuses.contains_key(&Some(*day)) && !skipped.contains(day));
-        input.unbuilt.extend(missing.map(|day| (Some(day), DayState::Missing)));
+        for day in first.zip(end).into_iter().flat_map(|(first, end)| first.through(end)) {
+            if listing.and_then(|listing| listing.open_from).is_some_and(|open| day >= open) {
+                // A stream that lags has landed only a part of the day.
+                input.unbuilt.insert(Some(day), DayState::Waiting);
+            } else if !statuses.contains_key(&Some(day)) && !listing.is_some_and(|listing| listing.is_quiet(day)) {
+                input.unbuilt.insert(Some(day), DayState::Missing);
+            }
+        }
         let days = input.unbuilt.iter().filter_map(|(&day, &state)| Some((day?, day?, state)));
         let runs = days.coalesce(|a, b| if a.1 + 1 == b.0 && a.2 == b.2 { Ok((a.0, b.1, a.2)) } else { Err((a, b)) });
         input.runs = runs.map(|(first, last, _)| (first, last)).collect();

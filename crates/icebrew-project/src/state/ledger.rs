@@ -89,12 +89,14 @@ impl Ledger {
         self.days.values().map(|entry| entry.content).chain(self.edits.values().map(|edit| edit.content)).sum()
     }
 
-    /// The ledgers of the table's snapshots, and the files of duplicates that they name.
+    /// The ledgers of the table's snapshots, and the lists and files of duplicates that they name.
     pub(crate) async fn files_in_use(table: &Table) -> Result<BTreeSet<String>> {
         let mut files = BTreeSet::new();
         for name in table.carried_values(PROPERTY).collect::<BTreeSet<_>>() {
             files.insert(format!("{}/{name}", Self::folder(table)));
-            let entries = Self::named(table, name).await?.days.into_values();
+            let entries = Self::named(table, name).await?.days;
+            files.extend(entries.values().filter_map(|entry| entry.origin.as_ref()?.file(table)));
+            let entries = entries.into_values();
             files.extend(
                 entries.flat_map(|entry| [entry.shadowed, entry.outranked]).flatten().map(|file| file.location),
             );

@@ -22,7 +22,7 @@ pub(crate) use self::edits::Edit;
 pub(crate) use self::holds::Holds;
 pub(crate) use self::ledger::{Entry, Ledger};
 pub(crate) use self::origin::{Amounts, Origin, frozen_status};
-pub(crate) use self::record::{read_record_or_default, replace_record};
+pub(crate) use self::record::{read_record_or_default, replace_record, update_record};
 use crate::graph::{Graph, Kind, Node};
 use crate::{DayState, DayStatus, Project, Result};
 

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use icebrew_core::{Day, Fingerprint};
-use icebrew_table::Warehouse;
+use icebrew_table::Table;
 use serde::{Deserialize, Serialize};
 
-use super::record::{encode_record, read_record};
+use super::record::{read_record, replace_record};
 use crate::{DayState, DayStatus, Result};
 
 /// By file name, a count of rows that must not fall, or 0 where only the name matters.
 pub(crate) type Amounts = BTreeMap<String, u64>;
 
-/// Longer lists are stored once for all actions, and read only when a day's files have changed.
+/// Longer lists lie beside the ledger, and are read only when a day's files have changed.
 const INLINE_FILES: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,24 +23,26 @@ pub(crate) enum Origin {
 }
 
 impl Origin {
-    pub(crate) async fn store(warehouse: &Warehouse, files: Amounts) -> Result<Self> {
+    pub(crate) async fn store(table: Table, files: Amounts) -> Result<Self> {
         if files.len() <= INLINE_FILES {
             return Ok(Self::Files(files));
         }
-        let (list, storage) = (Fingerprint::of(&files), warehouse.engine().storage());
-        let location = location(warehouse, list);
-        if !storage.exists(&location).await? {
-            storage.replace(&location, encode_record(&location, &files)?).await?;
-            storage.sync_names([location.as_str()]).await?;
-        }
+        let (list, storage) = (Fingerprint::of(&files), table.storage());
+        let location = location(&table, list);
+        replace_record(storage, &location, &files).await?;
+        storage.sync_names([location.as_str()]).await?;
         Ok(Self::List(list))
     }
 
+    pub(super) fn file(&self, table: &Table) -> Option<String> {
+        if let Self::List(list) = self { Some(location(table, *list)) } else { None }
+    }
+
     /// The files for which `now` gives no amount, or a smaller one.
-    pub(crate) async fn lost(&self, warehouse: &Warehouse, now: impl Fn(&str) -> Option<u64>) -> Result<Vec<String>> {
+    pub(crate) async fn lost(&self, table: &Table, now: impl Fn(&str) -> Option<u64>) -> Result<Vec<String>> {
         let files = match self {
             Self::Files(files) => files.clone(),
-            Self::List(list) => read_record(warehouse.engine().storage(), &location(warehouse, *list)).await?,
+            Self::List(list) => read_record(table.storage(), &location(table, *list)).await?,
         };
         Ok(files
             .into_iter()
@@ -50,8 +52,8 @@ impl Origin {
     }
 }
 
-fn location(warehouse: &Warehouse, list: Fingerprint) -> String {
-    format!("{}/_icebrew/files-{list}.json", warehouse.location())
+fn location(table: &Table, list: Fingerprint) -> String {
+    format!("{}/files-{list}.json", super::Ledger::folder(table))
 }
 
 /// An empty `lost` stands for all of the day's files.

@@ -20,9 +20,12 @@ pub(super) fn encode_record(location: &str, content: &impl Serialize) -> Result<
 }
 
 pub(super) async fn read_record<T: DeserializeOwned>(storage: &Storage, location: &str) -> Result<T> {
-    let json = storage.read(location).await?;
+    decode_record(location, &storage.read(location).await?)
+}
+
+fn decode_record<T: DeserializeOwned>(location: &str, json: &[u8]) -> Result<T> {
     let record: Record<&serde_json::value::RawValue> =
-        serde_json::from_slice(&json).map_err(|error| invalid_record(location, error))?;
+        serde_json::from_slice(json).map_err(|error| invalid_record(location, error))?;
     if record.format != FORMAT {
         return Err(invalid_record(
             location,
@@ -44,6 +47,20 @@ pub(crate) async fn read_record_or_default<T: DeserializeOwned + Default>(
 
 pub(crate) async fn replace_record(storage: &Storage, location: &str, content: &impl Serialize) -> Result<()> {
     Ok(storage.replace(location, encode_record(location, content)?).await?)
+}
+
+/// `change` runs again if another machine writes the record meanwhile.
+pub(crate) async fn update_record<T: Serialize + DeserializeOwned + Default>(
+    storage: &Storage,
+    location: &str,
+    mut change: impl FnMut(&mut T),
+) -> Result<()> {
+    let change = |json: Option<&[u8]>| {
+        let mut content = json.map(|json| decode_record(location, json)).transpose()?.unwrap_or_default();
+        change(&mut content);
+        encode_record(location, &content)
+    };
+    storage.update(location, change).await
 }
 
 fn invalid_record(location: &str, problem: impl ToString) -> ProjectError {

@@ -158,7 +158,8 @@ impl SqlSession {
                     &location,
                     &layout,
                     new.properties.clone(),
-                )?
+                )
+                .await?
             }
         };
         check_properties(&table).map(|()| table)

@@ -84,6 +84,10 @@ impl SqlSession {
         Self { defined_elsewhere: tables.into_iter().collect(), ..self }
     }
 
+    pub fn warehouse(&self) -> &Warehouse {
+        &self.warehouse
+    }
+
     pub(super) fn engine(&self) -> &Engine {
         self.warehouse.engine()
     }

@@ -1,5 +1,6 @@
 #![cfg(test)]
 
+mod catalogs;
 mod commits;
 mod definitions;
 mod files;

@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Installs the test servers: Debian's packages on the machine, and the rest in the folder $1.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+missing=()
+command -v redis-server >/dev/null || missing+=(redis-server)
+command -v javac >/dev/null || missing+=(default-jdk-headless)
+command -v openssl >/dev/null || missing+=(openssl)
+compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
+if [ ${#missing[@]} -gt 0 ]; then
+    as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+    $as_root apt-get update --quiet
+    $as_root apt-get install --quiet --yes "${missing[@]}"
+fi
+
+if [ ! -x "$1/services/bin/minio" ] || [ ! -x "$1/services/bin/weed" ]; then
+    command -v micromamba >/dev/null || { echo "MinIO and SeaweedFS come from conda-forge; install micromamba" >&2; exit 1; }
+    micromamba create --quiet --yes --prefix "$1/services" --channel conda-forge minio-server seaweedfs
+fi
+
+[ -x "$1/python/bin/python" ] || python3 -m venv "$1/python"
+"$1/python/bin/pip" install --quiet --requirement ../requirements.txt
