@@ -107,7 +107,16 @@ impl Storage {
     }
 
     /// Stores a file of any size, in parts.
-    pub async fn upload(&self, location: &str, mut file: File) -> Result<()> {
+    pub async fn upload(&self, location: &str, file: File) -> Result<()> {
+        match self.upload_once(location, &file).await {
+            // If the reply to the last request is lost, trying that again finds the parts gone.
+            Err(error) if error.is_not_found() => self.upload_once(location, &file).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn upload_once(&self, location: &str, file: &File) -> Result<()> {
+        let mut file = file.try_clone().map_err(failed("write", location))?;
         let (operator, key) = self.reach(location).await?;
         let mut writer = operator
             .writer_with(key)

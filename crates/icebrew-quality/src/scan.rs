@@ -9,10 +9,12 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::Expr;
 use datafusion::prelude::DataFrame;
-use futures::TryStreamExt;
+use futures::stream::Fuse;
+use futures::{StreamExt, TryStreamExt};
 use icebrew_core::describe;
 use icebrew_table::{Engine, RowExpression, check_repeatable, column};
 use itertools::Itertools;
+use tokio::sync::Mutex;
 
 use crate::probe::Probe;
 use crate::state::State;
@@ -101,16 +103,16 @@ async fn scan(engine: &Engine, rows: DataFrame, probes: &[&Probe]) -> Result<Vec
         expressions.flat_map(Expr::column_refs).map(|used| used.name.as_str()).unique().map(column).collect_vec(),
     )?;
     let (settings, groupings) = (engine.settings(), probes.iter().filter(|probe| probe.kind.is_grouping()).count());
-    let memory = settings.memory_limit / 4 / settings.cores / groupings.max(1);
+    let memory = settings.memory_limit / 8 / settings.cores / groupings.max(1);
     let compile = |probe: &&Probe| {
         Compiled::new(engine, probe, rows.schema().as_arrow(), memory).map_err(|error| describe(&error))
     };
     let compiled: Arc<[_]> = probes.iter().map(compile).collect();
-    let streams = rows.execute_stream_partitioned().await?;
-    let scans = streams
-        .into_iter()
-        .map(|batches| SpawnedTask::spawn(scan_stream(Arc::clone(&compiled), batches)))
-        .collect_vec();
+    // A day is often one file, and so one stream. Workers without a stream of their own share one.
+    let streams = rows.execute_stream_partitioned().await?.into_iter().map(|batches| Mutex::new(batches.fuse()));
+    let streams: Arc<[_]> = streams.collect();
+    let start = |first| SpawnedTask::spawn(scan_streams(Arc::clone(&compiled), Arc::clone(&streams), first));
+    let scans = (0..settings.cores).map(start).collect_vec();
     let mut outcomes = blank(&compiled);
     for scan in scans {
         outcomes = outcomes.into_iter().zip(scan.join_unwind().await??).map(|(a, b)| merged(a, b)).collect();
@@ -122,18 +124,23 @@ fn blank(probes: &[Result<Compiled, String>]) -> Vec<Outcome> {
     probes.iter().map(|probe| probe.as_ref().map(|probe| probe.blank.clone()).map_err(String::clone)).collect()
 }
 
-async fn scan_stream(
+async fn scan_streams(
     probes: Arc<[Result<Compiled, String>]>,
-    mut batches: SendableRecordBatchStream,
+    streams: Arc<[Mutex<Fuse<SendableRecordBatchStream>>]>,
+    first: usize,
 ) -> Result<Vec<Outcome>> {
     let mut outcomes = blank(&probes);
-    while let Some(batch) = batches.try_next().await? {
-        for (probe, outcome) in probes.iter().zip(&mut outcomes) {
-            if let (Ok(probe), Ok(state)) = (probe, &mut *outcome)
-                && let Err(error) = probe.update(state, &batch)
-            {
-                *outcome = Err(describe(&error));
+    for batches in streams.iter().cycle().skip(first).take(streams.len()) {
+        while let Some(batch) = async { batches.lock().await.try_next().await }.await? {
+            for (probe, outcome) in probes.iter().zip(&mut outcomes) {
+                if let (Ok(probe), Ok(state)) = (probe, &mut *outcome)
+                    && let Err(error) = probe.update(state, &batch)
+                {
+                    *outcome = Err(describe(&error));
+                }
             }
+            // A worker that this one has woken would otherwise wait until it blocks.
+            tokio::task::yield_now().await;
         }
     }
     Ok(outcomes)

@@ -254,7 +254,9 @@ impl Landing<'_> {
                 let _ = self.news.send(news);
             }
             // Messages must land even if they cannot be judged.
-            Err(error) => self.progress.message(&format!("warning: a batch could not be checked: {}", describe(&error))),
+            Err(error) => {
+                self.progress.message(&format!("warning: a batch could not be checked: {}", describe(&error)))
+            }
         }
         let table = table?;
         self.stream.meter.edit().commits += 1;
@@ -274,7 +276,11 @@ impl Landing<'_> {
 
     fn note_upkeep(&self, outcome: Result<()>) {
         if let Err(error) = outcome {
-            self.progress.message(&format!("warning: `{}` could not be compacted: {}", self.stream.table, describe(&error)));
+            self.progress.message(&format!(
+                "warning: `{}` could not be compacted: {}",
+                self.stream.table,
+                describe(&error)
+            ));
         }
     }
 

@@ -26,21 +26,31 @@ impl MessageLines {
     }
 }
 
+fn in_plain_types(batch: &RecordBatch) -> io::Result<RecordBatch> {
+    let types = [DataType::Int32, DataType::Int64, DataType::BinaryView, DataType::BinaryView];
+    let column = |(name, plain): (&'static str, DataType)| {
+        let values =
+            batch.column_by_name(name).ok_or_else(|| io::Error::other(format!("it has no column `{name}`")))?;
+        Ok((name, arrow::compute::cast(values, &plain).map_err(io::Error::other)?))
+    };
+    RecordBatch::try_from_iter(COLUMNS.into_iter().zip(types).map(column).collect::<io::Result<Vec<_>>>()?)
+        .map_err(io::Error::other)
+}
+
 impl Format for MessageLines {
     /// A chunk holds one partition's messages, in order.
     fn fill(&mut self, chunk: &mut Chunk) -> io::Result<bool> {
         let mut next_line = 0;
         loop {
-            let Some(batch) = self.rest.take().map(Ok).or_else(|| self.batches.next()).transpose()? else {
-                return Ok(false);
-            };
-            let column =
-                |name| batch.column_by_name(name).ok_or_else(|| io::Error::other(format!("it has no column `{name}`")));
-            let cast = |name, to| arrow::compute::cast(column(name)?, &to).map_err(io::Error::other);
-            let (partitions, offsets) = (cast(PARTITION, DataType::Int32)?, cast(OFFSET, DataType::Int64)?);
-            let (texts, others) = (cast(MESSAGE, DataType::BinaryView)?, cast(MESSAGE_BYTES, DataType::BinaryView)?);
-            let (partitions, offsets) = (partitions.as_primitive::<Int32Type>(), offsets.as_primitive::<Int64Type>());
-            let (texts, others) = (texts.as_binary_view(), others.as_binary_view());
+            let next = self
+                .rest
+                .take()
+                .map(Ok)
+                .or_else(|| Some(self.batches.next()?.and_then(|batch| in_plain_types(&batch))));
+            let Some(batch) = next.transpose()? else { return Ok(false) };
+            let (partitions, offsets) =
+                (batch.column(0).as_primitive::<Int32Type>(), batch.column(1).as_primitive::<Int64Type>());
+            let (texts, others) = (batch.column(2).as_binary_view(), batch.column(3).as_binary_view());
             for row in 0..batch.num_rows() {
                 let (partition, line) = (partitions.value(row).unsigned_abs(), offsets.value(row).unsigned_abs());
                 if chunk.partition.is_none() {

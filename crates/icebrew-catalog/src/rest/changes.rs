@@ -31,8 +31,13 @@ pub(super) fn commit(identifier: Value, base: &TableVersion, mut updates: Vec<Ta
 
 /// The `iceberg` crate leaves the ids of new fields to the server, while manifests have them already.
 fn number_partition_fields(base: &TableMetadata, updates: &mut [TableUpdate]) -> Result<()> {
-    let Some(last) = updates.iter().rposition(|update| matches!(update, TableUpdate::AddSpec { .. })) else { return Ok(()) };
-    let next = updates.iter().take(last + 1).try_fold(base.clone().into_builder(None), |next, update| update.clone().apply(next));
+    let Some(last) = updates.iter().rposition(|update| matches!(update, TableUpdate::AddSpec { .. })) else {
+        return Ok(());
+    };
+    let next = updates
+        .iter()
+        .take(last + 1)
+        .try_fold(base.clone().into_builder(None), |next, update| update.clone().apply(next));
     let next = next?.build()?.metadata;
     for update in updates {
         if let TableUpdate::AddSpec { spec } = update

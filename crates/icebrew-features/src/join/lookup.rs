@@ -5,22 +5,21 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, UInt32Array, new_empty_array};
+use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use arrow::compute::{filter_record_batch, take_arrays};
 use arrow::datatypes::DataType;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use icebrew_table::{Engine, StoredFile, bytes_in};
-use itertools::Itertools;
 use tokio::sync::mpsc;
 
 use super::MatchReport;
 use super::index::{Block, Item, KeyTypes, LabelIndex, by_block};
+use super::values::{FileValues, Values};
 use crate::{FeatureSet, Result, TIMESTAMP, in_parallel};
 
 /// The most that the keys and timestamps of stored rows take before they are offered to the labels.
-const MOST_HELD_BYTES: usize = 512 << 20;
+const MOST_HELD_BYTES: usize = 128 << 20;
 
 /// How one set is read.
 #[derive(Clone)]
@@ -35,7 +34,7 @@ pub(crate) struct Lookup {
 }
 
 pub(crate) struct Found {
-    values: Vec<ArrayRef>,
+    values: Values,
     /// For each label, its row of `values`.
     picks: UInt32Array,
     pub(crate) report: MatchReport,
@@ -53,7 +52,7 @@ const NO_ROW: Candidate = Candidate { timestamp: i64::MIN, file: 0, row: 0 };
 
 impl Found {
     pub(crate) fn columns(&self, first_label: usize, labels: usize) -> Result<Vec<ArrayRef>> {
-        Ok(take_arrays(&self.values, &self.picks.slice(first_label, labels), None)?)
+        self.values.take(&self.picks.slice(first_label, labels))
     }
 }
 
@@ -108,35 +107,16 @@ impl Lookup {
         }
 
         let job = |(file, wanted): (&StoredFile, &Vec<u64>)| {
-            let wanted = BooleanArray::from(BooleanBuffer::new(Buffer::from_slice_ref(wanted), 0, wanted.len() * 64));
+            let wanted = BooleanBuffer::new(Buffer::from_slice_ref(wanted), 0, wanted.len() * 64);
             let batches = self.stream(std::slice::from_ref(file), &self.columns);
-            async move {
-                let (mut batches, mut kept, mut start) = (batches?, Vec::new(), 0);
-                while let Some(rows) = batches.try_next().await? {
-                    kept.push(filter_record_batch(&rows, &wanted.slice(start, rows.num_rows()))?);
-                    start += rows.num_rows();
-                }
-                Ok(kept)
-            }
+            async move { FileValues::read(batches?, wanted).await }
         };
         let jobs = files.iter().zip(&wanted).filter(|(_, wanted)| !wanted.is_empty()).map(job).collect();
         let index = Arc::clone(index);
         let picks =
             tokio::task::spawn_blocking(move || picks(&index, settled.into_iter().map(|(_, found)| found), &wanted));
-        let mut pieces = self
-            .stream(&[], &self.columns)?
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| vec![new_empty_array(field.data_type())])
-            .collect_vec();
-        for batch in in_parallel(jobs, 2 * cores).try_concat().await? {
-            pieces.iter_mut().zip(batch.into_parts().1).for_each(|(pieces, piece)| pieces.push(piece));
-        }
-        let join = |pieces: Vec<ArrayRef>| async move {
-            Ok(arrow::compute::concat(&pieces.iter().map(AsRef::as_ref).collect_vec())?)
-        };
-        let values = in_parallel(pieces.into_iter().map(join).collect(), cores).try_collect().await?;
+        let files = in_parallel(jobs, 4 * cores).try_collect().await?;
+        let values = Values::new(self.stream(&[], &self.columns)?.schema(), files)?;
         Ok(Found { values, picks: picks.await?, report })
     }
 

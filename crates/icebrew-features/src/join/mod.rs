@@ -3,6 +3,7 @@
 mod index;
 mod lookup;
 mod manifest;
+mod values;
 
 use std::collections::HashMap;
 use std::str::FromStr;

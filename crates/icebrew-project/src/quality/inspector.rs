@@ -146,7 +146,7 @@ impl Project {
     }
 }
 
-fn looks_back(suites: &[Named]) -> bool {
+pub(super) fn looks_back(suites: &[Named]) -> bool {
     suites.iter().flat_map(|(_, suite)| &suite.constraints).any(Constraint::looks_back)
 }
 

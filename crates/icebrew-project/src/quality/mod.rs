@@ -6,6 +6,7 @@ mod metrics;
 mod subject;
 mod watch;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use icebrew_core::{Suggestion, describe};
 use icebrew_quality::{CheckResult, Rows, Suite};
 use icebrew_table::TableName;
@@ -88,10 +89,11 @@ impl Project {
         if options.whole {
             days = vec![Rows::joined(days)?];
         }
-        for rows in days {
-            let results = inspector
-                .judge(suites, &if options.rescan { rows.read_afresh() } else { rows }, Some(&subject))
-                .await?;
+        let days = days.into_iter().map(|rows| if options.rescan { rows.read_afresh() } else { rows }).collect_vec();
+        let judged = days.iter().map(|rows| inspector.judge(suites, rows, Some(&subject))).collect_vec();
+        // The next day keeps the cores busy while one is planned or summed up, unless it needs that one's results.
+        let mut judged = stream::iter(judged).buffered(if inspector::looks_back(suites) { 1 } else { 2 });
+        while let Some(results) = judged.try_next().await? {
             inspector
                 .add(results.into_iter().map(|result| CheckResult { snapshot_id: subject.snapshot_id(), ..result }));
         }

@@ -35,7 +35,12 @@ pub async fn write_parquet(rows: SendableRecordBatchStream, out: impl Write + Se
     {
         let values = arrow::compute::concat(&column(&batches, at).iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
         let repeats = repeats_often(&values, &UInt32Array::from_iter_values(0..values.len() as u32))?;
-        properties = properties.set_column_dictionary_enabled(ColumnPath::new(vec![field.name().clone()]), repeats);
+        let path = ColumnPath::new(vec![field.name().clone()]);
+        properties = properties.set_column_dictionary_enabled(path.clone(), repeats);
+        // Parquet's bounds leave NaN out, and readers would skip rows that hold it.
+        if field.data_type().is_floating() {
+            properties = properties.set_column_statistics_enabled(path, EnabledStatistics::None);
+        }
     }
     // Without Arrow's own schema, readers see plain strings and not the views that a scan uses.
     let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
