@@ -18,6 +18,9 @@ from pyiceberg.catalog.sql import SqlCatalog
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 
+# Without it, a test would send its requests to AWS.
+assert os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://127.0.0.1:"), "use `cargo xtask test --services`"
+
 
 def clickhouse(table, columns):
     return (

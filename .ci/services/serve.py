@@ -82,7 +82,7 @@ class Servers:
         for name in ("tls.key", "tls.crt"):
             shutil.copy(self.folder / name, self.folder / f"postgres-{name}")
         for path in [data, self.folder / "postgres-tls.key"] if user else []:
-            shutil.chown(path, user)
+            shutil.chown(path, "postgres")
         initdb = [str(programs / "initdb"), str(data), "-U", "tester", "-A", "scram-sha-256", "--pwfile=password", "-N"]
         subprocess.run(initdb, cwd=self.folder, user=user, check=True, stdout=subprocess.DEVNULL)
         tls = ["--ssl=on", "--ssl-cert-file=../postgres-tls.crt", "--ssl-key-file=../postgres-tls.key"]

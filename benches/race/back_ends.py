@@ -131,6 +131,6 @@ class BackEndRace(Contest):
                 lambda: processor_seconds(project, "stream", "app", "--until-idle"),
                 lambda: processor_seconds(shop, "run"),
             )
-            count = [self.inputs.icebrew, "-C", project, "sql", "--format", "csv", "SELECT count(*) FROM raw.app"]
+            count = [str(self.inputs.icebrew), "-C", scratch, "sql", "--format", "csv", "SELECT count(*) FROM raw.app"]
             if int(subprocess.run(count, check=True, capture_output=True).stdout.split()[-1]) != sent:
                 raise SystemExit("the mock cluster dropped messages; give it more partitions")

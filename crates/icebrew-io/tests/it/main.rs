@@ -33,6 +33,6 @@ async fn patterns_follow_links_take_folders_whole_and_skip_hidden_names() {
 
 #[tokio::test]
 async fn other_storage_is_refused_by_name() {
-    let error = Storage::new().unwrap().read("s3://bucket/key").await.unwrap_err();
-    assert!(matches!(error, IoError::UnsupportedLocation(location) if location == "s3://bucket/key"));
+    let error = Storage::new().unwrap().read("ftp://bucket/key").await.unwrap_err();
+    assert!(matches!(error, IoError::UnsupportedLocation(location) if location == "ftp://bucket/key"));
 }
