@@ -1,5 +1,6 @@
 """Runs a command with the test servers up on loopback, and their addresses in its environment."""
 
+import getpass
 import os
 import secrets
 import shutil
@@ -100,6 +101,23 @@ class Servers:
             subprocess.run([*new, *files, *more], cwd=self.folder, check=True, capture_output=True)
         os.environ["TEST_CERTIFICATES"] = str(self.folder)
 
+    def sshd(self) -> None:
+        port, at = free_port(), self.folder
+        for name in ("host_key", "user_key"):
+            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", at / name], check=True)
+        (at / "known_hosts").write_text(f"[127.0.0.1]:{port} {(at / 'host_key.pub').read_text()}")
+        if os.geteuid() == 0:
+            os.makedirs("/run/sshd", exist_ok=True)
+        settings = [
+            f"ListenAddress=127.0.0.1:{port}",
+            f"HostKey={at}/host_key",
+            f"AuthorizedKeysFile={at}/user_key.pub",
+        ]
+        settings += ["AuthenticationMethods=publickey", "StrictModes=no", "PidFile=none"]
+        self.start("sshd", ["/usr/sbin/sshd", "-De", "-f/dev/null", *(f"-o{setting}" for setting in settings)])
+        self.wait("sshd", port)
+        os.environ["TEST_SSH"] = f"ssh://{getpass.getuser()}@127.0.0.1:{port}"
+
     def seaweedfs(self) -> None:
         ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
         catalog = free_port()
@@ -147,6 +165,7 @@ def servers() -> Iterator[Servers]:
 
 if __name__ == "__main__":
     with servers() as each:
-        for start in (each.certificates, each.minio, each.postgres, each.seaweedfs, each.rest_catalog, each.hive):
+        each.certificates()
+        for start in (each.minio, each.postgres, each.sshd, each.seaweedfs, each.rest_catalog, each.hive):
             start()
         sys.exit(subprocess.run(sys.argv[1:]).returncode)

@@ -16,6 +16,7 @@ import duckdb
 from back_ends import BackEndRace
 from features import FeatureRace
 from inputs import Inputs
+from pipelines import PipelineRace
 from tables import TableRace
 from timing import LARGE_DAY
 
@@ -174,6 +175,7 @@ CONTESTS = {
     **dict.fromkeys(["planning", "scans", "changes", "commits"], TableRace),
     **dict.fromkeys(["join", "push"], FeatureRace),
     **dict.fromkeys(["latency", "stream"], BackEndRace),
+    "dag": PipelineRace,
 }
 ALL = [*RACES, *CONTESTS]
 
@@ -184,11 +186,12 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True, help="where inputs are kept: about 13 GB")
     parser.add_argument("--ga4", type=Path, help="a GA4 export as JSON Lines, plain or .gz")
     parser.add_argument("--feast", type=Path, help="a Python that has feast[redis,duckdb]")
+    parser.add_argument("--airflow", type=Path, help="the `airflow` command of Airflow 3")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     if unknown := set(arguments.races) - set(ALL):
         parser.error(f"unknown races: {', '.join(unknown)}")
-    race, FeatureRace.feast = Race(arguments), arguments.feast
+    race, FeatureRace.feast, PipelineRace.airflow = Race(arguments), arguments.feast, arguments.airflow
     for name in arguments.races or ALL:
         getattr(race if name in RACES else CONTESTS[name](race.inputs, race.rounds), name)()
         sys.stdout.flush()

@@ -3,17 +3,19 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-const ROWS: [&[&str]; 11] = [
+const ROWS: [&[&str]; 13] = [
     &["icebrew-core"],
     &["icebrew-io"],
     &["icebrew-catalog"],
     &["icebrew-metadata"],
     &["icebrew-table"],
     &["icebrew-actions", "icebrew-features", "icebrew-hooks", "icebrew-quality"],
+    &["icebrew-pipeline"],
     &["icebrew-project"],
     &["icebrew-stream"],
     &["icebrew"],
     &["icebrew-cli"],
+    &["icebrew-python"],
     &["icebrew-benches", "xtask"],
 ];
 

@@ -14,6 +14,8 @@ use serde_json::Value;
 enum Task {
     /// Generate a sample shop, build it and show the results
     Demo,
+    /// Generate a sample shop, and run its DAG for three days
+    Pipeline,
     /// Check the layers, and run every test that needs only Rust
     Test {
         /// Then install and start the servers, and run the tests that need them (needs Debian, Python and micromamba)
@@ -34,7 +36,8 @@ fn main() -> Result<()> {
     let task = Task::parse();
     let workspace = Workspace::find()?;
     match task {
-        Task::Demo => demo(&workspace),
+        Task::Demo => show(&workspace, "demo", &DEMO),
+        Task::Pipeline => show(&workspace, "pipeline", &PIPELINE),
         Task::Test { services } => test(&workspace, services),
         Task::Layers => layers::check(&workspace.metadata),
         Task::Bench { arguments } => bench(&workspace, &arguments),
@@ -59,24 +62,34 @@ impl Workspace {
 
     /// Builds the `icebrew` binary, and returns its path.
     fn build(&self, release: bool) -> Result<PathBuf> {
-        run(cargo().args(["build", "--package", "icebrew-cli"]).args(release.then_some("--release")))?;
+        // With every package selected, libraries get the features that they have in tests, and are built once.
+        run(cargo().args(["build", "--workspace", "--bin", "icebrew"]).args(release.then_some("--release")))?;
         Ok(self.target.join(if release { "release" } else { "debug" }).join("icebrew"))
     }
 }
 
-fn demo(workspace: &Workspace) -> Result<()> {
-    let (icebrew, folder) = (workspace.build(false)?, workspace.target.join("demo"));
+const DEMO: [&[&str]; 5] = [
+    &["run"],
+    &["status"],
+    &["sql", "SELECT day, sku, shown_7d, clicked_7d FROM features.sku_interest_v1 ORDER BY shown_7d DESC LIMIT 5"],
+    &["sql", "SELECT file, line, action, reason FROM rejects.app ORDER BY file, line LIMIT 5"],
+    &["run"],
+];
+const PIPELINE: [&[&str]; 4] = [
+    &["dag", "graph", "nightly"],
+    &["dag", "run", "nightly", "--from", "2026-01-05", "--to", "2026-01-07"],
+    &["dag", "logs", "nightly"],
+    &["dag", "list"],
+];
+
+/// Runs `commands` on a new sample project.
+fn show(workspace: &Workspace, name: &str, commands: &[&[&str]]) -> Result<()> {
+    let (icebrew, folder) = (workspace.build(false)?, workspace.target.join(name));
     if folder.exists() {
         std::fs::remove_dir_all(&folder)?;
     }
     run(Command::new(&icebrew).arg("init").arg(&folder))?;
-    for arguments in [
-        &["run"][..],
-        &["status"],
-        &["sql", "SELECT day, sku, shown_7d, clicked_7d FROM features.sku_interest_v1 ORDER BY shown_7d DESC LIMIT 5"],
-        &["sql", "SELECT file, line, action, reason FROM rejects.app ORDER BY file, line LIMIT 5"],
-        &["run"],
-    ] {
+    for &arguments in commands {
         let quoted =
             arguments.iter().map(|word| if word.contains(' ') { format!("{word:?}") } else { (*word).to_owned() });
         println!("\n$ icebrew {}", quoted.collect::<Vec<_>>().join(" "));

@@ -5,6 +5,7 @@ use icebrew::Day;
 use icebrew::project::{Days, Sample};
 use icebrew::table::TableName;
 
+use crate::dags::{DagCommand, Slots};
 use crate::features::FeatureCommand;
 use crate::quality::QualityCommand;
 use crate::stream::StreamCall;
@@ -74,6 +75,11 @@ pub(crate) enum Command {
     Status,
     /// Land a source's Kafka topic in raw.SOURCE, and check it as it comes
     Stream(StreamCall),
+    /// List, run and inspect pipelines
+    #[command(subcommand)]
+    Dag(DagCommand),
+    /// Run each DAG on its schedule, until stopped
+    Scheduler(Slots),
     /// Try each connection, and say what is wrong
     Doctor,
     /// Query or change tables, and query files

@@ -39,6 +39,8 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
             show(json!({ "tables": tables }), output::day_table(&tables))?;
         }
         Command::Stream(call) => call.execute(&open.await?, json).await?,
+        Command::Dag(command) => return command.execute(open.await?, json).await,
+        Command::Scheduler(slots) => slots.serve(open.await?).await?,
         Command::Doctor => {
             let findings = icebrew::stream::diagnose(&open.await?).await;
             let shown = show(json!({ "connections": findings }), output::diagnosis_table(&findings));

@@ -4,11 +4,11 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
 use clap::Args;
+use futures::{FutureExt, StreamExt};
 use icebrew::Project;
 use icebrew::hooks::MetricsServer;
 use icebrew::stream::{Stream, StreamOptions};
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output::show;
 use crate::progress::Bars;
@@ -32,7 +32,7 @@ pub(crate) struct StreamCall {
 
 impl StreamCall {
     pub(crate) async fn execute(self, project: &Project, json: bool) -> Result<()> {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut stops = crate::stop_signals()?;
         let stream = Stream::new(
             project,
             &self.source,
@@ -43,10 +43,7 @@ impl StreamCall {
             eprintln!("Serving http://{}/metrics", server.address());
             tokio::spawn(server.serve(move || std::future::ready(meter.metrics().map_err(|error| error.to_string()))));
         }
-        let stop = async {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        };
-        let report = stream.run(&Bars::default(), stop).await?;
+        let report = stream.run(&Bars::default(), stops.next().map(drop)).await?;
         let (messages, malformed, rejected) = (report.messages, report.lines.malformed, report.rejected);
         show(
             json,

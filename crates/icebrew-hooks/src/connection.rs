@@ -1,21 +1,13 @@
-//! Delivers a message over HTTP.
+//! What a hook needs to reach its server.
 
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
-use icebrew_core::{Secret, describe};
+use icebrew_core::Secret;
+use icebrew_io::StorageSettings;
 use indexmap::IndexMap;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
-use reqwest::{Client, Response, StatusCode, Url};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
 
 use crate::{HookError, Result};
-
-const ATTEMPTS: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// A receiver that asks for more is left to the caller's next try.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,111 +16,112 @@ pub struct Connection {
     pub url: Secret,
     #[serde(default)]
     pub headers: IndexMap<String, Secret>,
+    pub password: Option<Secret>,
+    /// The role with which Redshift reads S3. By default, the cluster's own.
+    pub iam_role: Option<String>,
+    /// A private key for SSH, without a passphrase. By default, the user's keys and agent.
+    pub key_file: Option<PathBuf>,
+    /// The host keys to accept. By default, the user's.
+    pub known_hosts: Option<PathBuf>,
+    pub storage: Option<Box<StorageSettings>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ConnectionKind {
     /// An incoming webhook of Slack, which gets a message's text.
     Slack,
     /// It gets the whole message as JSON.
     Webhook,
+    /// The address that endpoints are added to.
+    Http,
+    Postgres,
+    Redshift,
+    Ssh,
+    /// A bucket, or a folder in one.
+    Storage,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Message {
-    /// The same in every attempt, so that a receiver can drop repeats.
-    pub id: String,
-    pub text: String,
-    #[serde(flatten)]
-    pub details: Map<String, Value>,
+impl std::fmt::Display for ConnectionKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl Connection {
+    pub fn new(kind: ConnectionKind, url: impl Into<Secret>) -> Self {
+        let (headers, password, iam_role, key_file, known_hosts, storage) = Default::default();
+        Self { kind, url: url.into(), headers, password, iam_role, key_file, known_hosts, storage }
+    }
+
+    /// Makes its paths start at `folder`.
+    pub fn settle_in(&mut self, folder: &Path) {
+        for path in self.key_file.iter_mut().chain(&mut self.known_hosts) {
+            let home = path.strip_prefix("~").ok().zip(std::env::home_dir());
+            *path = home.map_or_else(|| folder.join(&path), |(rest, home)| home.join(rest));
+        }
+        if self.kind == ConnectionKind::Storage && !self.url.expose().ends_with(':') {
+            self.url = icebrew_io::resolve(folder, self.url.expose()).into();
+        }
+    }
+
+    /// It reaches no server.
     pub fn check(&self) -> Result<()> {
-        self.address().and(self.header_map()).map(drop)
-    }
-
-    /// Tries again after a time-out, a broken connection, or a status that may pass.
-    pub async fn send(&self, message: &Message) -> Result<()> {
-        let client = client()?;
-        let (address, headers, body, mut attempt) = (self.address()?, self.header_map()?, self.body(message), 0);
-        loop {
-            let answer = client.post(address.clone()).headers(headers.clone()).body(body.clone()).send().await;
-            let (problem, may_pass, retry_after) = match answer {
-                Ok(answer) if answer.status().is_success() => return Ok(()),
-                Ok(answer) => (
-                    format!("the receiver answered {}", answer.status()),
-                    may_pass(answer.status()),
-                    asked_pause(&answer),
-                ),
-                Err(error) => (describe(&error.without_url()), true, None),
-            };
-            let pause = retry_after.unwrap_or(FIRST_PAUSE * 2u32.pow(attempt));
-            attempt += 1;
-            if !may_pass || attempt == ATTEMPTS || pause > LONGEST_PAUSE {
-                return Err(HookError::Undelivered { problem, retry_after });
-            }
-            tokio::time::sleep(pause).await;
+        use ConnectionKind::{Http, Postgres, Redshift, Slack, Ssh, Storage, Webhook};
+        let keys = [
+            ("headers", !self.headers.is_empty(), &[Slack, Webhook, Http][..]),
+            ("password", self.password.is_some(), &[Postgres, Redshift]),
+            ("iam_role", self.iam_role.is_some(), &[Redshift]),
+            ("key_file", self.key_file.is_some(), &[Ssh]),
+            ("known_hosts", self.known_hosts.is_some(), &[Ssh]),
+            ("storage", self.storage.is_some(), &[Storage]),
+        ];
+        if let Some((key, ..)) = keys.iter().find(|(_, is_set, kinds)| *is_set && !kinds.contains(&self.kind)) {
+            return Err(HookError::Invalid(format!("a connection of kind {} takes no `{key}`", self.kind)));
         }
-    }
-
-    /// Asks the receiver for nothing, and returns its status. Nobody gets a message.
-    pub async fn probe(&self) -> Result<u16> {
-        let problem = match client()?.head(self.address()?).headers(self.header_map()?).send().await {
-            Ok(answer) if ![401, 403, 404, 410].contains(&answer.status().as_u16()) => {
-                return Ok(answer.status().as_u16());
-            }
-            Ok(answer) => format!("the receiver answered {} to a HEAD request", answer.status()),
-            Err(error) => describe(&error.without_url()),
-        };
-        Err(HookError::Undelivered { problem, retry_after: None })
-    }
-
-    fn address(&self) -> Result<Url> {
-        let address = Url::parse(self.url.expose()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        address.ok_or_else(|| HookError::Invalid("`url` must be an http or https address, in quotes".to_owned()))
-    }
-
-    fn header_map(&self) -> Result<HeaderMap> {
-        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        for (name, value) in &self.headers {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.expose()).ok());
-            let (name, value) = header
-                .ok_or_else(|| HookError::Invalid(format!("the header `{name}` has a character that HTTP forbids")))?;
-            headers.insert(name, value);
-        }
-        Ok(headers)
-    }
-
-    fn body(&self, message: &Message) -> String {
         match self.kind {
-            ConnectionKind::Webhook => json!(message),
-            // Slack reads these three as mentions and links.
-            ConnectionKind::Slack => json!({
-                "text": message.text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
-                "mrkdwn": false,
-                "unfurl_links": false,
-                "unfurl_media": false,
-            }),
+            Slack | Webhook | Http => self.address().and(self.header_map()).map(drop),
+            Postgres | Redshift => self.postgres_server().map(drop),
+            Ssh => self.ssh_command("").map(drop),
+            Storage => self.storage().map(drop),
         }
-        .to_string()
     }
-}
 
-fn client() -> Result<Client> {
-    // A redirect would hand the message and its headers to someone else.
-    let client = Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build();
-    client.map_err(|error| HookError::Invalid(describe(&error)))
-}
+    /// Reaches the server, changes nothing there, and says what it found.
+    pub async fn probe(&self) -> Result<String> {
+        match self.kind {
+            ConnectionKind::Slack | ConnectionKind::Webhook | ConnectionKind::Http => self.probe_http().await,
+            ConnectionKind::Postgres | ConnectionKind::Redshift => {
+                self.postgres().await?.query("SELECT 1", usize::MAX).await.map(|_| "the database answers".to_owned())
+            }
+            ConnectionKind::Ssh => self.probe_ssh().await,
+            ConnectionKind::Storage => match self.storage()?.check_for_bucket().await? {
+                true => Ok("it can be listed".to_owned()),
+                false => Err(HookError::Invalid("there is no such bucket or folder".to_owned())),
+            },
+        }
+    }
 
-fn may_pass(status: StatusCode) -> bool {
-    status.is_server_error() || [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT].contains(&status)
-}
-
-/// `Retry-After` is in seconds, or a date.
-fn asked_pause(answer: &Response) -> Option<Duration> {
-    let text = answer.headers().get(RETRY_AFTER)?.to_str().ok()?;
-    let until_date = || (chrono::DateTime::parse_from_rfc2822(text).ok()?.to_utc() - chrono::Utc::now()).to_std().ok();
-    text.parse().ok().map(Duration::from_secs).or_else(until_date)
+    /// The texts that a log must not show.
+    pub fn secrets(&self) -> Vec<Secret> {
+        let mut secrets = Vec::new();
+        for value in self.headers.values() {
+            // Also the token of `Bearer TOKEN` alone.
+            secrets.extend([value.clone(), value.expose().rsplit(' ').next().unwrap_or_default().into()]);
+        }
+        match self.kind {
+            ConnectionKind::Slack | ConnectionKind::Webhook => secrets.push(self.url.clone()),
+            ConnectionKind::Http => {
+                let address = self.address().ok();
+                secrets.extend(address.iter().flat_map(|url| [url.password(), url.query()]).flatten().map(Into::into));
+            }
+            ConnectionKind::Postgres | ConnectionKind::Redshift => {
+                secrets.push(self.url.clone());
+                secrets.extend(self.postgres_server().ok().and_then(|server| server.password()));
+            }
+            ConnectionKind::Storage => secrets.extend(self.storage.iter().flat_map(|storage| storage.secrets())),
+            ConnectionKind::Ssh => {}
+        }
+        secrets
+    }
 }

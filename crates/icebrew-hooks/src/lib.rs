@@ -1,12 +1,22 @@
 #![doc = include_str!("../README.md")]
 
 mod connection;
+mod http;
+mod message;
 mod metrics;
+mod postgres;
+mod ssh;
+mod storage;
 
-pub use connection::{Connection, ConnectionKind, Message};
+pub use connection::{Connection, ConnectionKind};
+pub use http::{Answer, Request};
+pub use message::Message;
 pub use metrics::{Gauge, MetricsServer, exposition};
+pub use postgres::{CopyRows, PostgresHook, TextRows};
+pub use ssh::shell_word;
+pub use storage::StorageHook;
 
-/// None of these holds a connection's address, which is often its secret.
+/// None of these holds a password, or the address of a webhook, which is its secret.
 #[derive(Debug, thiserror::Error)]
 pub enum HookError {
     #[error("{0}")]
@@ -17,6 +27,14 @@ pub enum HookError {
         /// How long the receiver asked to be left alone.
         retry_after: Option<std::time::Duration>,
     },
+    #[error("could not reach {0}")]
+    Unreachable(String, #[source] std::io::Error),
+    #[error("{0}")]
+    Sql(String),
+    #[error(transparent)]
+    Rows(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Io(#[from] icebrew_io::IoError),
     #[error("could not serve on {address}")]
     Serve {
         address: std::net::SocketAddr,

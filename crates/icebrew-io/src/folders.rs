@@ -1,9 +1,11 @@
-//! What upkeep must know of a folder before it deletes from it.
+//! What a folder holds, and whether someone is writing there.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::SystemTime;
+
+use futures::TryStreamExt;
 
 use crate::location::Address;
 use crate::{Result, Storage, failed, is_hidden, local_path, refused};
@@ -41,6 +43,28 @@ impl Storage {
         let mut files = listing.await.map_err(failed("list", folder))?.map_err(failed("list", folder))?;
         files.sort_by(|a, b| a.location.cmp(&b.location));
         Ok(files)
+    }
+
+    /// The paths from `folder` of all that it holds, hidden or not, in order. Those of folders end in `/`.
+    pub async fn names_in(&self, folder: &str, recursive: bool) -> Result<Vec<String>> {
+        let entries = self.list_objects(folder, recursive).await?.into_iter();
+        Ok(entries.map(|(name, metadata)| if metadata.is_dir() { name + "/" } else { name }).collect())
+    }
+
+    /// In an object store, whether the folder's bucket exists.
+    pub async fn has_folder(&self, folder: &str) -> Result<bool> {
+        if let Some(path) = local_path(folder) {
+            return Ok(Path::new(path).is_dir());
+        }
+        let (operator, key) = self.reach(folder).await?;
+        let prefix = format!("{}/", key.trim_end_matches('/'));
+        match async { operator.lister_with(&prefix).limit(1).await?.try_next().await }.await {
+            // OpenDAL takes a missing bucket of S3 for a wrong setting.
+            Err(error) if error.kind() == opendal::ErrorKind::NotFound || error.message().contains("NoSuchBucket") => {
+                Ok(false)
+            }
+            listed => listed.map(|_| true).map_err(refused("list", folder)),
+        }
     }
 
     /// What a remote folder holds, by path from there, in order.

@@ -20,6 +20,15 @@ pub struct StorageSettings {
     pub retries: u8,
 }
 
+impl StorageSettings {
+    /// The texts that a log must not show.
+    pub fn secrets(&self) -> Vec<Secret> {
+        let Self { s3, gcs, azure, .. } = self;
+        let all = [&s3.secret_access_key, &s3.session_token, &gcs.token, &azure.account_key, &azure.sas_token];
+        all.into_iter().flatten().cloned().collect()
+    }
+}
+
 impl Default for StorageSettings {
     fn default() -> Self {
         let (s3, gcs, azure) = Default::default();

@@ -52,7 +52,7 @@ impl Project {
             ));
         }
         for (name, connection) in &self.file.connections {
-            let probe = async { Ok(format!("the receiver answers a HEAD request with {}", connection.probe().await?)) };
+            let probe = async { Ok(connection.probe().await?) };
             attempts.push((format!("connections.{name}"), probe.boxed()));
         }
         join_all(attempts.into_iter().map(|(subject, attempt)| Diagnosis::of::<ProjectError>(subject, attempt))).await

@@ -157,18 +157,23 @@ impl Graph {
     async fn check_suites(&self, project: &Project) -> Result<()> {
         for (name, suite) in &project.file.checks {
             let Some(table) = &suite.table else { continue };
-            let is_ours = self.nodes.contains_key(table)
-                || self.retired.contains(table)
-                || table.namespace == FEATURES && project.file.features.contains_key(&table.table)
-                || *table == crate::quality::results_table()
-                || project.topics().any(|(.., raw)| raw == table)
-                || table.namespace == REJECTS && project.file.sources.contains_key(&table.table);
-            if !is_ours && project.warehouse.find(table).await?.is_none() {
-                let problem = format!("there is no table `{table}`{}", self.nearest(&table.to_string()));
+            if let Some(problem) = self.unknown_table(project, table).await? {
                 return Err(project.invalid(&format!("checks.{name}.table"), problem));
             }
         }
         Ok(())
+    }
+
+    /// The complaint about a table that neither exists nor is the project's to make.
+    pub(crate) async fn unknown_table(&self, project: &Project, table: &TableName) -> Result<Option<String>> {
+        let is_known = self.nodes.contains_key(table)
+            || self.retired.contains(table)
+            || table.namespace == FEATURES && project.file.features.contains_key(&table.table)
+            || *table == crate::quality::results_table()
+            || project.topics().any(|(.., raw)| raw == table)
+            || table.namespace == REJECTS && project.file.sources.contains_key(&table.table)
+            || project.warehouse.find(table).await?.is_some();
+        Ok((!is_known).then(|| format!("there is no table `{table}`{}", self.nearest(&table.to_string()))))
     }
 }
 

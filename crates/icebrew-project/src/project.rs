@@ -51,7 +51,11 @@ impl Project {
         let catalog =
             file.catalog.open(&folder, &storage).map_err(|error| texts.invalid("catalog", describe(&error)))?;
         let warehouse = Warehouse::new(Engine::new(storage, settings)?, catalog, location);
-        Ok(Self { folder, file, texts, registry, warehouse })
+        let project = Self { folder, file, texts, registry, warehouse };
+        if !project.file.dags.is_empty() {
+            project.checked_dags()?;
+        }
+        Ok(project)
     }
 
     pub fn name(&self) -> &str {

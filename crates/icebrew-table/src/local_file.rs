@@ -34,15 +34,20 @@ enum Format {
 impl Engine {
     /// Reads the files that `pattern` matches as one table, with columns matched by name.
     pub(crate) async fn read_local_files(&self, folder: &Path, pattern: &str) -> Result<DataFrame> {
-        let invalid = |problem: &str| TableError::InvalidFile { file: pattern.to_owned(), problem: problem.to_owned() };
         let literal = folder.join(pattern).exists().then(|| Glob::escape(pattern));
         let found = self.storage().find(&Glob::new(folder, literal.as_deref().unwrap_or(pattern))?).await?;
         let paths: Vec<_> =
             found.iter().map(|file| Path::new(local_path(&file.location).unwrap_or(&file.location))).collect();
+        self.read_paths(&paths, pattern).await
+    }
+
+    /// Reads files, at paths or URLs, as one table. Errors call them `name`.
+    pub async fn read_paths(&self, paths: &[&Path], name: &str) -> Result<DataFrame> {
+        let invalid = |problem: &str| TableError::InvalidFile { file: name.to_owned(), problem: problem.to_owned() };
         if !paths.is_empty()
             && paths.iter().all(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("parquet")))
         {
-            return self.read_parquet_files(&paths).await.map_err(|error| invalid(&error.to_string()));
+            return self.read_parquet_files(paths).await.map_err(|error| invalid(&error.to_string()));
         }
         let mut all: Option<DataFrame> = None;
         for path in paths {

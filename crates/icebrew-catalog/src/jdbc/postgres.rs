@@ -3,12 +3,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use icebrew_core::Secret;
-use icebrew_io::Storage;
+use icebrew_io::{PostgresServer, Storage};
 use tokio::sync::Mutex;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::Client;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Config, NoTls};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{Database, JdbcCatalog, LAYOUT, Statement};
 use crate::{CatalogError, Cause, Result, TIMEOUT, failed};
@@ -20,9 +18,7 @@ pub type PostgresCatalog = JdbcCatalog<Postgres>;
 
 #[derive(Debug)]
 pub struct Postgres {
-    config: Config,
-    /// The address without its password.
-    shown: String,
+    server: PostgresServer,
     session: Mutex<Option<Arc<Session>>>,
 }
 
@@ -36,42 +32,13 @@ struct Session {
 impl PostgresCatalog {
     /// The catalog `name` at `postgresql://USER:PASSWORD@HOST:PORT/DATABASE`. It connects when it is first used.
     pub fn connect(url: &Secret, password: Option<&Secret>, name: &str, storage: Storage) -> Result<Self> {
-        // JDBC and SQLAlchemy spell the scheme in their own ways. TLS always checks the certificate and the host.
-        let rest = url.expose().split_once("://").map_or("", |(_, rest)| rest);
-        let rest =
-            rest.replace("sslmode=verify-full", "sslmode=require").replace("sslmode=verify-ca", "sslmode=require");
-        let mut config: Config = format!("postgresql://{rest}").parse().map_err(|_| {
-            CatalogError::InvalidSettings(
-                "`url` is not like postgresql://USER@HOST:PORT/DATABASE?sslmode=require".to_owned(),
-            )
-        })?;
-        let usual = std::env::var("PGPASSWORD").ok().filter(|_| config.get_password().is_none());
-        if let Some(password) = password.map(Secret::expose).or(usual.as_deref()) {
-            config.password(password);
-        }
-        config.application_name("icebrew").connect_timeout(Duration::from_secs(10));
-        let host = if let Some(Host::Tcp(host)) = config.get_hosts().first() { host } else { "" };
-        let port = config.get_ports().first().unwrap_or(&5432);
-        let shown = format!("postgresql://{host}:{port}/{}", config.get_dbname().unwrap_or_default());
-        Ok(Self { database: Postgres { config, shown, session: Mutex::default() }, name: name.to_owned(), storage })
+        let server =
+            PostgresServer::at(url, password).map_err(|error| CatalogError::InvalidSettings(error.to_string()))?;
+        Ok(Self { database: Postgres { server, session: Mutex::default() }, name: name.to_owned(), storage })
     }
 }
 
 impl Postgres {
-    async fn open(&self) -> Result<Client, Cause> {
-        let (client, connection): (_, futures::future::BoxFuture<_>) = match MakeRustlsConnect::with_native_certs() {
-            Ok((tls, _)) => {
-                self.config.connect(tls).await.map(|(client, connection)| (client, Box::pin(connection) as _))?
-            }
-            Err(_) if self.config.get_ssl_mode() == SslMode::Disable => {
-                self.config.connect(NoTls).await.map(|(client, connection)| (client, Box::pin(connection) as _))?
-            }
-            Err(_) => return Err("this machine has no root certificates; set SSL_CERT_FILE, or sslmode=disable".into()),
-        };
-        tokio::spawn(connection);
-        Ok(client)
-    }
-
     /// The layout is made with the first write, so that a reader needs no right to create tables.
     async fn session(&self, will_write: bool) -> Result<Arc<Session>, Cause> {
         let mut known = self.session.lock().await;
@@ -80,7 +47,7 @@ impl Postgres {
         }
         let idle =
             known.take().and_then(Arc::into_inner).map(|session| session.client).filter(|client| !client.is_closed());
-        let client = if let Some(client) = idle { client } else { self.open().await? };
+        let client = if let Some(client) = idle { client } else { self.server.connect().await? };
         let query = "SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass('iceberg_tables')";
         let mut columns = client.query_typed(query, &[]).await?;
         if columns.is_empty() && will_write {
@@ -116,7 +83,7 @@ impl Database for Postgres {
                 Err(cause) => cause,
             };
             self.session.lock().await.take();
-            tokio::time::sleep(pauses.next().ok_or(cause).map_err(failed(&self.shown))?).await;
+            tokio::time::sleep(pauses.next().ok_or(cause).map_err(failed(&self.server.to_string()))?).await;
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Results as text. Data goes to stdout, and messages to stderr.
 
+pub(crate) mod dags;
 pub(crate) mod features;
 pub(crate) mod quality;
 mod reports;

@@ -1,5 +1,6 @@
 #![cfg(test)]
 
+mod dags;
 mod streams;
 mod tables;
 

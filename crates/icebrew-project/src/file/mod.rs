@@ -12,6 +12,7 @@ use icebrew_core::Zone;
 use icebrew_features::{FeatureSetSpec, RedisSettings};
 use icebrew_hooks::Connection;
 use icebrew_io::{Storage, StorageSettings};
+use icebrew_pipeline::Dag;
 use icebrew_quality::Suite;
 use icebrew_table::{Codec, TableName};
 use indexmap::IndexMap;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Deserializer};
 
 pub(crate) use self::texts::Texts;
 use crate::Result;
+use crate::dags::SchedulerSettings;
 use crate::quality::AlertSpec;
 
 pub(crate) const MAIN_FILE: &str = "icebrew.conf";
@@ -45,6 +47,8 @@ pub(crate) struct ProjectFile {
     pub(crate) checks: IndexMap<String, Suite>,
     pub(crate) connections: IndexMap<String, Connection>,
     pub(crate) alerts: IndexMap<String, AlertSpec>,
+    pub(crate) dags: IndexMap<String, Dag>,
+    pub(crate) scheduler: SchedulerSettings,
     /// Values for `${…}` to pick up.
     templates: IgnoredAny,
 }
@@ -58,6 +62,7 @@ impl ProjectFile {
             source.table.get_or_insert_with(|| TableName::new("raw", name));
             kafka.ca_file = kafka.ca_file.take().map(|path| folder.join(path).display().to_string());
         }
+        file.connections.values_mut().for_each(|connection| connection.settle_in(folder));
         Ok((file, texts))
     }
 }

@@ -80,6 +80,9 @@ impl AlertSpec {
             let nearest = Suggestion::nearest(&self.connection, file.connections.keys());
             return Some(format!("there is no connection `{}`{nearest}", self.connection));
         }
+        if !file.connections[&self.connection].takes_messages() {
+            return Some(format!("the connection `{}` is not of kind slack or webhook", self.connection));
+        }
         let unknown =
             self.suites.iter().find(|suite| !file.checks.contains_key(*suite) && !file.sources.contains_key(*suite))?;
         Some(format!("there is no suite `{unknown}`{}", Suggestion::nearest(unknown, file.checks.keys())))

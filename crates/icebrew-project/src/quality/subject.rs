@@ -149,7 +149,7 @@ impl Subject {
     }
 
     /// The rows from a first to a last day, if it has days.
-    pub(super) fn within(&self, days: Option<(Day, Day)>) -> Result<DataFrame> {
+    pub(crate) fn within(&self, days: Option<(Day, Day)>) -> Result<DataFrame> {
         let Some((time, (first, last))) = self.time.as_ref().zip(days) else { return Ok(self.rows.clone()) };
         let is_within = match self.rows.schema().field_with_unqualified_name(time).map(|field| field.data_type()) {
             // Unlike a cast, a range lets the scan skip files.

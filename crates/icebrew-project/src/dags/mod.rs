@@ -1,0 +1,146 @@
+//! A project's DAGs: those that are written, and one for each source and computed feature set.
+
+mod copy_rows;
+mod days;
+mod tables;
+
+use std::num::NonZeroU16;
+use std::sync::Arc;
+
+use icebrew_core::{Secret, Span, Suggestion};
+use icebrew_pipeline::{Dag, Kind, Pipeline, PipelineError, Schedule, Scheduler, Store, Task};
+use icebrew_table::TableName;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use serde::Deserialize;
+
+use self::tables::ProjectTables;
+use crate::graph::{ACTIONS, FEATURES, Graph};
+use crate::{Project, ProjectError, Result};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct SchedulerSettings {
+    /// PostgreSQL's. With none, SQLite.
+    url: Option<Secret>,
+    password: Option<Secret>,
+    path: Option<String>,
+    slots: Option<NonZeroU16>,
+    lease: Option<Span>,
+}
+
+impl Project {
+    /// Add DAGs of your own to it, if you like, and hand it to [`Project::scheduler`].
+    pub async fn pipeline(self: &Arc<Self>) -> Result<Pipeline> {
+        let (pipeline, graph) = (self.checked_dags()?, Graph::compile(self).await?);
+        for (name, dag) in &self.file.dags {
+            for (id, task) in &dag.tasks {
+                if let Some(problem) = self.unknown_name(&graph, task).await {
+                    return Err(self.invalid(&format!("dags.{name}.tasks.{id}"), problem));
+                }
+            }
+        }
+        Ok(Pipeline { tables: Some(Arc::new(ProjectTables(Arc::clone(self)))), ..pipeline })
+    }
+
+    /// A scheduler with the project's `scheduler` settings. It creates its state if there is none.
+    pub async fn scheduler(&self, pipeline: Pipeline) -> Result<Scheduler> {
+        let SchedulerSettings { url, password, path, slots, lease } = &self.file.scheduler;
+        let store = match (url, path) {
+            (Some(_), Some(_)) => {
+                return Err(self.invalid("scheduler.path", "it is for SQLite, and `url` for PostgreSQL"));
+            }
+            (Some(url), _) => Store::postgres(url, password.as_ref()).await,
+            (_, path) => Store::sqlite(self.folder.join(path.as_deref().unwrap_or("warehouse/scheduler.db"))).await,
+        };
+        let scheduler = Scheduler::new(pipeline, store.map_err(|error| self.placed(error))?)?;
+        let scheduler = slots.iter().copied().fold(scheduler, Scheduler::with_slots);
+        Ok(lease.iter().map(|lease| lease.duration()).fold(scheduler, Scheduler::with_lease))
+    }
+
+    /// All but the tables.
+    pub(crate) fn checked_dags(&self) -> Result<Pipeline> {
+        let file = &self.file;
+        let online = file.online.iter().flat_map(|online| [Some(&online.url), online.password.as_ref()]);
+        let servers = [
+            &file.scheduler.url,
+            &file.scheduler.password,
+            &file.catalog.url,
+            &file.catalog.password,
+            &file.catalog.token,
+        ];
+        let secrets = servers.into_iter().map(Option::as_ref).chain(online).flatten().cloned();
+        let pipeline = Pipeline {
+            zone: file.timezone,
+            dags: self.implied_dags().into_iter().chain(file.dags.clone()).collect(),
+            connections: file.connections.clone(),
+            secrets: secrets.chain(file.storage.secrets()).collect(),
+            ..Pipeline::new(&self.folder, self.engine().storage().clone())
+        };
+        pipeline.checked().map_err(|error| self.placed(error))
+    }
+
+    /// Each also builds earlier days that are stale, so that late files and missed runs need no catching up.
+    fn implied_dags(&self) -> IndexMap<String, Dag> {
+        let file = &self.file;
+        let dag = |waits: Vec<(String, Task)>, targets: Vec<String>| {
+            let after = waits.iter().map(|(id, _)| id.clone()).collect_vec();
+            let dag = Dag { schedule: Some(Schedule::daily()), tasks: waits.into_iter().collect(), ..Dag::default() };
+            dag.task("build", Task::new().run(targets).earlier_days(true).after(after).retries(2))
+        };
+        let actions =
+            self.registry.action_names().filter(|name| file.actions.get(*name).is_none_or(|action| !action.retired));
+        let sourced =
+            actions.filter_map(|name| Some((self.registry.definition(name, file.timezone).ok()?.source, name)));
+        let mut by_source =
+            sourced.map(|(source, name)| (source, TableName::new(ACTIONS, name).to_string())).into_group_map();
+        let of_sources = file.sources.keys().filter_map(|name| {
+            let wait = ("wait".to_owned(), Task::new().wait_for_source(name).retries(2));
+            Some((format!("sources.{name}"), dag(vec![wait], by_source.remove(name)?)))
+        });
+        let is_computed = |name: &str| file.features.get(name).is_some_and(|set| !set.retired && !set.is_written());
+        let of_sets = file.features.iter().filter(|(name, _)| is_computed(name)).map(|(name, set)| {
+            let inputs = set.windows().into_iter().map(|(input, _)| input);
+            let built = inputs
+                .filter(|input| input.namespace == ACTIONS || input.namespace == FEATURES && is_computed(&input.table));
+            let waits = built
+                .map(|input| (format!("wait_for_{input}"), Task::new().wait_for_table(input.to_string()).retries(2)));
+            let table = TableName::new(FEATURES, name).to_string();
+            (table.clone(), dag(waits.collect(), vec![table]))
+        });
+        of_sources.chain(of_sets).collect()
+    }
+
+    async fn unknown_name(&self, graph: &Graph, task: &Task) -> Option<String> {
+        fn among<V>(what: &str, name: &str, known: &IndexMap<String, V>) -> Option<String> {
+            let unknown = || format!("there is no {what} `{name}`{}", Suggestion::nearest(name, known.keys()));
+            (!known.contains_key(name)).then(unknown)
+        }
+        let table = match task.kind().ok()? {
+            Kind::Run(targets) => return graph.select(&targets.0).err().map(|error| error.to_string()),
+            Kind::Check(suites) => return suites.0.iter().find_map(|suite| among("suite", suite, &self.file.checks)),
+            Kind::WaitForSource(source) => return among("source", source, &self.file.sources),
+            Kind::Push(_) if self.file.online.is_none() => {
+                return Some("the project has no `online { url = … }`".into());
+            }
+            Kind::Push(set) => icebrew_features::set_table(set).map_err(|error| error.to_string()),
+            Kind::WaitForTable(table) => table.parse().map_err(|error| format!("{error}")),
+            _ => task.from_table.as_ref()?.parse().map_err(|error| format!("{error}")),
+        };
+        match table {
+            // Another task may make it.
+            Ok(table) if ![ACTIONS, FEATURES].contains(&table.namespace.as_str()) => None,
+            Ok(table) => {
+                graph.unknown_table(self, &table).await.unwrap_or_else(|error| Some(icebrew_core::describe(&error)))
+            }
+            Err(problem) => Some(problem),
+        }
+    }
+
+    fn placed(&self, error: PipelineError) -> ProjectError {
+        match error {
+            PipelineError::Invalid { key, problem } => self.invalid(&key, problem),
+            other => other.into(),
+        }
+    }
+}
