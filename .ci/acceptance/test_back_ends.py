@@ -45,7 +45,8 @@ def read_back(project, endpoint=None, **properties):
     properties["s3.endpoint"] = endpoint or os.environ["AWS_ENDPOINT_URL"]
     verify_in(load_catalog("icebrew", **properties), project.folder)
     assert project.run()["tables"] == []
-    project.call("maintain")
+    # Other tests leave their tables in the same catalog.
+    project.call("maintain", *(table["table"] for table in json.loads(project.call("status", "--json"))["tables"]))
     project.call("doctor")
 
 

@@ -1,55 +1,16 @@
 """The feature store through the command line, with real Redis servers and a reader written from the docs alone."""
 
-import contextlib
 import json
 import os
-import socket
 import subprocess
-import time
 import zlib
 
 import duckdb
 import msgpack
-import pytest
 import redis
+from conftest import free_port, wait_for
 
 PASSWORD = "p@ss/w0rd"
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while True:
-        with contextlib.suppress(redis.ConnectionError):
-            if condition():
-                return
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-@pytest.fixture
-def start_redis(tmp_path_factory):
-    """Returns the port and a client. `{port}` in an option stands for the port."""
-    servers = []
-
-    def start(*options, **client_options):
-        port = free_port()
-        options = [str(option).format(port=port) for option in ["--port", port, *options]]
-        command = ["redis-server", "--bind", "127.0.0.1", "--save", "", *options]
-        servers.append(subprocess.Popen(command, cwd=tmp_path_factory.mktemp("redis"), stdout=subprocess.DEVNULL))
-        client = redis.Redis("127.0.0.1", port, protocol=2, **client_options)
-        wait_for(client.ping)
-        return port, client
-
-    yield start
-    for server in servers:
-        server.kill()
-        server.wait()
 
 
 def store_users(project, online, count=300):

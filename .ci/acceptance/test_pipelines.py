@@ -12,32 +12,12 @@ from decimal import Decimal
 from pathlib import Path
 
 import boto3
-import psycopg2
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from conftest import HOSTILE
 
 DAY = ["--from", "2026-03-01", "--to", "2026-03-01"]
-HOSTILE = 'it\'s a "\\" $(touch made); --\t`x`'
-
-
-@pytest.fixture
-def database(monkeypatch):
-    monkeypatch.setenv("SSL_CERT_FILE", f"{os.environ['TEST_CERTIFICATES']}/ca.crt")
-    name, server = f"t{uuid.uuid4().hex}", psycopg2.connect(os.environ["TEST_POSTGRES"])
-    server.autocommit = True
-    server.cursor().execute(f"CREATE DATABASE {name}")
-    url = f"{os.environ['TEST_POSTGRES'].rpartition('/')[0]}/{name}"
-    session = psycopg2.connect(url)
-    session.autocommit = True
-
-    def query(sql):
-        cursor = session.cursor()
-        cursor.execute(sql)
-        return cursor.description and cursor.fetchall()
-
-    query.connection = {"kind": "postgres", "url": url}
-    return query
 
 
 def define(project, tasks, dag=None, **sections):

@@ -20,5 +20,9 @@ if [ ! -x "$1/services/bin/minio" ] || [ ! -x "$1/services/bin/weed" ]; then
     micromamba create --quiet --yes --prefix "$1/services" --channel conda-forge minio-server seaweedfs
 fi
 
-[ -x "$1/python/bin/python" ] || python3 -m venv "$1/python"
+# Airflow pins too much to share an environment.
+for environment in python airflow; do
+    [ -x "$1/$environment/bin/python" ] || python3 -m venv "$1/$environment"
+done
 "$1/python/bin/pip" install --quiet --requirement ../requirements.txt
+"$1/airflow/bin/pip" install --quiet --requirement ../airflow-requirements.txt

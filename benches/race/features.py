@@ -3,6 +3,9 @@
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -66,24 +69,28 @@ class FeatureRace(Contest):
             print("| push | skipped: pass --feast PYTHON |")
             return
         project = self.stored_history(500_000)
+        with self.feast_beside(project) as feast:
+            push = partial(self.call, project, "features", "push", "history_v1", "--full")
+            self.compare("push of 500000 keys, Feast", partial(feast, "push"), partial(seconds, push))
+
+    @contextmanager
+    def feast_beside(self, project: Path) -> Iterator[Callable[[str], float]]:
+        """Gives the project a Redis, and yields what times a job of Feast's on the same."""
         port = str(free_port())
         (project / "icebrew.conf").write_text(f'online.url = "redis://127.0.0.1:{port}"\n')
-        peer = [
-            str(self.feast),
-            str(Path(__file__).with_name("feast_push.py")),
-            f"{project}/history.parquet",
-            f"127.0.0.1:{port}",
-        ]
+
+        def feast(job: str) -> float:
+            peer = [str(self.feast), str(Path(__file__).with_name("feast_peer.py")), job, str(project)]
+            return float(
+                subprocess.run([*peer, f"127.0.0.1:{port}"], check=True, capture_output=True).stdout.split()[-1]
+            )
+
         command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
         with (
             tempfile.TemporaryDirectory() as scratch,
             subprocess.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL) as server,
         ):
             try:
-                self.compare(
-                    "push of 500000 keys, Feast",
-                    lambda: float(subprocess.run(peer, check=True, capture_output=True).stdout.split()[-1]),
-                    lambda: seconds(lambda: self.call(project, "features", "push", "history_v1", "--full")),
-                )
+                yield feast
             finally:
                 server.kill()

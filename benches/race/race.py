@@ -16,6 +16,7 @@ import duckdb
 from back_ends import BackEndRace
 from features import FeatureRace
 from inputs import Inputs
+from package import PackageRace
 from pipelines import PipelineRace
 from tables import TableRace
 from timing import LARGE_DAY
@@ -175,6 +176,7 @@ CONTESTS = {
     **dict.fromkeys(["planning", "scans", "changes", "commits"], TableRace),
     **dict.fromkeys(["join", "push"], FeatureRace),
     **dict.fromkeys(["latency", "stream"], BackEndRace),
+    **dict.fromkeys(["python", "feast_python"], PackageRace),
     "dag": PipelineRace,
 }
 ALL = [*RACES, *CONTESTS]

@@ -37,4 +37,4 @@ class Contest:
         """Each side returns its own seconds."""
         turns = [(theirs(), ours()) for _ in range(rounds or self.rounds)]
         peer, own = (median(times) for times in zip(*turns, strict=True))
-        print(f"| {label} | {peer:.3f} s | {own:.3f} s | {peer / own:.2f}x |")
+        print(f"| {label} | {peer:.3g} s | {own:.3g} s | {peer / own:.2f}x |")

@@ -2,7 +2,7 @@
 
 mod layers;
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -22,6 +22,8 @@ enum Task {
         #[arg(long)]
         services: bool,
     },
+    /// Build the Python package's wheel (needs Python)
+    Wheel,
     /// Fail on a dependency that points the wrong way
     Layers,
     /// Race a release build against other engines (needs Python, and Java for Spark)
@@ -39,6 +41,7 @@ fn main() -> Result<()> {
         Task::Demo => show(&workspace, "demo", &DEMO),
         Task::Pipeline => show(&workspace, "pipeline", &PIPELINE),
         Task::Test { services } => test(&workspace, services),
+        Task::Wheel => workspace.wheel(true).map(|wheel| println!("{}", wheel.display())),
         Task::Layers => layers::check(&workspace.metadata),
         Task::Bench { arguments } => bench(&workspace, &arguments),
     }
@@ -65,6 +68,19 @@ impl Workspace {
         // With every package selected, libraries get the features that they have in tests, and are built once.
         run(cargo().args(["build", "--workspace", "--bin", "icebrew"]).args(release.then_some("--release")))?;
         Ok(self.target.join(if release { "release" } else { "debug" }).join("icebrew"))
+    }
+
+    /// Builds the wheel, and returns its path.
+    fn wheel(&self, release: bool) -> Result<PathBuf> {
+        let python = python_with(&self.target.join("maturin-python"), &["maturin>=1.9.4,<2".as_ref()])?;
+        let folder = self.target.join(if release { "wheels" } else { "debug-wheels" });
+        if folder.exists() {
+            std::fs::remove_dir_all(&folder)?;
+        }
+        let mut maturin = without_cargo_variables(Command::new(python.with_file_name("maturin")));
+        maturin.args(["build", "--locked"]).arg(if release { "--release" } else { "--compression-level=1" });
+        run(maturin.arg("--out").arg(&folder).current_dir(self.root.join("crates/icebrew-python")))?;
+        Ok(std::fs::read_dir(&folder)?.next().context("maturin made no wheel")??.path())
     }
 }
 
@@ -105,26 +121,38 @@ fn test(workspace: &Workspace, with_services: bool) -> Result<()> {
     if !with_services {
         return Ok(());
     }
-    let (scripts, path) = (workspace.root.join(".ci/services"), install_services(workspace)?);
+    let (scripts, cache, wheel) =
+        (workspace.root.join(".ci/services"), install_services(workspace)?, workspace.wheel(false)?);
+    ["python", "airflow"].iter().try_for_each(|environment| install_wheel(&cache.join(environment), &wheel))?;
+    let usual: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    let path =
+        std::env::join_paths([vec![cache.join("python/bin")], usual, vec![cache.join("services/bin")]].concat())?;
     let tests = "cargo test --workspace --tests -- --ignored && pytest --verbose -p no:cacheprovider .ci/acceptance";
     let mut serve = without_cargo_variables(Command::new("python"));
     serve.arg(scripts.join("serve.py")).args(["sh", "-c", tests]).current_dir(&workspace.root).env("PATH", path);
+    serve.env("ICEBREW_WHEEL", wheel).env("TEST_AIRFLOW", cache.join("airflow/bin/airflow"));
     run(serve.env("ICEBREW", workspace.target.join("debug/icebrew")).env("PYTHONDONTWRITEBYTECODE", "1"))
 }
 
-/// Returns a `PATH` that has the servers, and a Python with their clients.
-fn install_services(workspace: &Workspace) -> Result<OsString> {
+/// Returns the folder that has the servers, a Python with their clients, and one with Airflow.
+fn install_services(workspace: &Workspace) -> Result<PathBuf> {
     let cache =
         std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let cache = cache.context("there is no home folder")?.join("icebrew");
     run(Command::new(workspace.root.join(".ci/services/install.sh")).arg(&cache))?;
-    let usual: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-    Ok(std::env::join_paths([vec![cache.join("python/bin")], usual, vec![cache.join("services/bin")]].concat())?)
+    Ok(cache)
+}
+
+/// Its version stays the same from build to build, so pip must be told to replace it.
+fn install_wheel(environment: &Path, wheel: &Path) -> Result<()> {
+    python_with(environment, &["--force-reinstall".as_ref(), "--no-deps".as_ref(), wheel.as_ref()]).map(drop)
 }
 
 fn bench(workspace: &Workspace, arguments: &[String]) -> Result<()> {
     let (icebrew, race) = (workspace.build(true)?, workspace.root.join("benches/race"));
-    let python = python_with(&workspace.target.join("bench-python"), &race.join("requirements.txt"))?;
+    let environment = workspace.target.join("bench-python");
+    let python = python_with(&environment, &["--requirement".as_ref(), race.join("requirements.txt").as_ref()])?;
+    install_wheel(&environment, &workspace.wheel(true)?)?;
     let data = workspace.target.join("bench-data");
     run(Command::new(python)
         .arg(race.join("race.py"))
@@ -135,12 +163,12 @@ fn bench(workspace: &Workspace, arguments: &[String]) -> Result<()> {
         .args(arguments))
 }
 
-fn python_with(environment: &Path, requirements: &Path) -> Result<PathBuf> {
+fn python_with(environment: &Path, packages: &[&OsStr]) -> Result<PathBuf> {
     let python = environment.join("bin/python");
     if !python.exists() {
         run(Command::new("python3").args(["-m", "venv"]).arg(environment))?;
     }
-    run(Command::new(&python).args(["-m", "pip", "install", "--quiet", "--requirement"]).arg(requirements))?;
+    run(Command::new(&python).args(["-m", "pip", "install", "--quiet"]).args(packages))?;
     Ok(python)
 }
 

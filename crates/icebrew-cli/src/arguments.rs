@@ -80,6 +80,9 @@ pub(crate) enum Command {
     Dag(DagCommand),
     /// Run each DAG on its schedule, until stopped
     Scheduler(Slots),
+    /// Hand the DAGs to Apache Airflow
+    #[command(subcommand)]
+    Airflow(AirflowCommand),
     /// Try each connection, and say what is wrong
     Doctor,
     /// Query or change tables, and query files
@@ -119,6 +122,20 @@ pub(crate) enum Command {
         /// The most rows, and rejects, to show
         #[arg(long, default_value_t = 20)]
         limit: usize,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum AirflowCommand {
+    /// Write a file for Airflow 3 for each DAG, written or implied
+    Export {
+        dir: PathBuf,
+        /// Only this DAG; repeat it for more
+        #[arg(long, value_name = "NAME")]
+        dag: Vec<String>,
+        /// The project's folder as Airflow's workers see it [default: where it is now]
+        #[arg(long, value_name = "DIR")]
+        project_path: Option<String>,
     },
 }
 
@@ -163,7 +180,7 @@ impl From<DayRange> for Days {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Format {
+pub enum Format {
     Table,
     Csv,
     Jsonl,

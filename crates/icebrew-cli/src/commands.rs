@@ -9,7 +9,7 @@ use icebrew::project::{RunReport, Sample};
 use icebrew::{Project, RunOptions};
 use serde_json::json;
 
-use crate::arguments::{Arguments, Command};
+use crate::arguments::{AirflowCommand, Arguments, Command};
 use crate::output;
 use crate::progress::Bars;
 
@@ -41,6 +41,10 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
         Command::Stream(call) => call.execute(&open.await?, json).await?,
         Command::Dag(command) => return command.execute(open.await?, json).await,
         Command::Scheduler(slots) => slots.serve(open.await?).await?,
+        Command::Airflow(AirflowCommand::Export { dir, dag, project_path }) => {
+            let files = Arc::new(open.await?).export_to_airflow(&dir, &dag, project_path).await?;
+            show(json!({ "files": files }), files.iter().map(|file| format!("{}\n", file.display())).collect())?;
+        }
         Command::Doctor => {
             let findings = icebrew::stream::diagnose(&open.await?).await;
             let shown = show(json!({ "connections": findings }), output::diagnosis_table(&findings));

@@ -173,14 +173,10 @@ impl FeatureCommand {
     }
 }
 
-async fn instant(project: &Project, time: Option<&String>) -> Result<Option<i64>> {
+pub async fn instant(project: &Project, time: Option<&String>) -> Result<Option<i64>> {
     let Some(time) = time else { return Ok(None) };
     let wrong = |_| crate::Usage(format!("`{time}` is not a time, such as 2026-03-01 or 2026-03-01T12:00:00Z"));
     Ok(Some(project.sql_session().instant(time).await.map_err(wrong)?))
-}
-
-fn point(instant: i64) -> AsOf {
-    AsOf::Time(instant.div_euclid(1000))
 }
 
 impl WriteCall {
@@ -206,14 +202,9 @@ impl WriteCall {
 impl ReadCall {
     async fn execute(self, project: &Project, json: bool) -> Result<()> {
         let (store, as_of) = (project.features(), instant(project, self.as_of.as_ref()).await?);
-        let set = called(store.set(&self.name).await)?;
-        let set = as_of.map_or(Ok(set.clone()), |time| set.as_of(&point(time)))?;
-        let period = match self.latest {
-            true => as_of.map_or(Period::latest(), Period::LatestAt),
-            false => Period::Days(self.day.or(self.from), self.day.or(self.to)),
-        };
+        let period = (!self.latest).then_some(Period::Days(self.day.or(self.from), self.day.or(self.to)));
         write_rows(
-            called(store.read(&set, period))?,
+            called(store.read_as_of(&self.name, period, as_of).await)?,
             self.rows.format(json),
             self.rows.output.as_deref(),
             project.warehouse().engine().storage(),
@@ -244,7 +235,7 @@ impl JoinCall {
             }
             (None, labels) => {
                 let (time, as_of) =
-                    (self.time.unwrap_or_default(), instant(project, self.as_of.as_ref()).await?.map(point));
+                    (self.time.unwrap_or_default(), instant(project, self.as_of.as_ref()).await?.map(AsOf::at_micros));
                 // A comma after a `:` separates features, and any other separates sets.
                 let sets = self.sets.iter().flat_map(|set| set.split(|char| char == ',' && !set.contains(':')));
                 let sets = sets.map(str::parse::<SetChoice>).collect::<Result<_, _>>()?;
@@ -275,7 +266,7 @@ impl JoinCall {
     }
 }
 
-async fn labels_named(project: &Project, folder: &Path, name: PathBuf) -> Result<Labels> {
+pub async fn labels_named(project: &Project, folder: &Path, name: PathBuf) -> Result<Labels> {
     let (table, file) = (name.to_string_lossy().parse().ok(), found_from(folder, name));
     let is_namespace = |known: &[String], table: &icebrew::table::TableName| {
         known.iter().any(|known| known.eq_ignore_ascii_case(&table.namespace))

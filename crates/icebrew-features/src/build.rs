@@ -28,6 +28,10 @@ impl FeatureSetSpec {
         let day = engine.zone().today();
         let rows = match self.aggregates(engine, inputs)? {
             Some(windows) => engine.session().read_batch(windows.no_rows()?)?,
+            None if self.python.is_some() => {
+                self.visible_inputs(engine, inputs, day)?;
+                engine.session().read_batch(RecordBatch::new_empty(self.declared_schema()?))?
+            }
             None => self.query(engine, inputs, day).await?,
         };
         let (rows, mut repeatable) = (self.complete(engine, rows, day)?, Ok(()));
@@ -43,6 +47,9 @@ impl FeatureSetSpec {
     pub async fn rows(&self, engine: &Engine, inputs: &Inputs, day: Day) -> Result<DataFrame> {
         let rows = match self.aggregates(engine, inputs)? {
             Some(windows) => engine.session().read_batches(windows.rows_of(day).await?)?,
+            None if let Some(function) = &self.python => {
+                function.call(engine, self.visible_inputs(engine, inputs, day)?, day, self.declared_schema()?).await?
+            }
             None => self.query(engine, inputs, day).await?,
         };
         self.complete(engine, rows, day)
@@ -151,15 +158,16 @@ impl FeatureSetSpec {
         if let Some(stranger) = engine.tables_in(&sql)?.into_iter().find(|name| !self.inputs.contains_key(name)) {
             return Err(FeatureError::NotAnInput(stranger));
         }
-        let mut views = Vec::new();
-        for (name, &window) in &self.inputs {
+        let views = self.visible_inputs(engine, inputs, day)?.into_iter().map(|(name, rows)| (name, rows.into_view()));
+        Ok(engine.query(&sql, views.collect()).await?)
+    }
+
+    fn visible_inputs(&self, engine: &Engine, inputs: &Inputs, day: Day) -> Result<Vec<(TableName, DataFrame)>> {
+        let visible = |(name, &window): (&TableName, _)| {
             let input = input(inputs, name)?;
-            views.push((
-                name.clone(),
-                input.rows.clone().filter(input.visible(window, day, engine.zone())?)?.into_view(),
-            ));
-        }
-        Ok(engine.query(&sql, views).await?)
+            Ok((name.clone(), input.rows.clone().filter(input.visible(window, day, engine.zone())?)?))
+        };
+        self.inputs.iter().map(visible).collect()
     }
 }
 

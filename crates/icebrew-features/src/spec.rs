@@ -4,9 +4,9 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, Window, invalid};
+use crate::{PythonFunction, Result, Window, invalid};
 
-/// A feature set: `sql` over `inputs`, `aggregate` over the table `from`, or with neither, one that is written to.
+/// A feature set: `sql` or `python` over `inputs`, `aggregate` over the table `from`, or else one that is written to.
 ///
 /// It serialises to what decides its rows, which is what a version means.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,6 +16,11 @@ pub struct FeatureSetSpec {
     /// `{{ ds }}` in it stands for the day being built.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sql: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub python: Option<PythonFunction>,
+    /// The SQL type of each column that `python` returns.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub columns: IndexMap<String, String>,
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub inputs: IndexMap<TableName, Window>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,6 +143,7 @@ impl FeatureSetSpec {
     /// Whether it has no definition, and gets its rows from [`FeatureStore::write`](crate::FeatureStore::write).
     pub fn is_written(&self) -> bool {
         self.sql.is_none()
+            && self.python.is_none()
             && self.inputs.is_empty()
             && self.from.is_none()
             && self.aggregate.is_empty()
@@ -145,11 +151,20 @@ impl FeatureSetSpec {
     }
 
     pub fn check(&self) -> Result<()> {
-        let is_sql = self.sql.is_some() && !self.inputs.is_empty() && self.from.is_none() && self.aggregate.is_empty();
-        let is_aggregate =
-            self.from.is_some() && !self.aggregate.is_empty() && self.sql.is_none() && self.inputs.is_empty();
-        if !is_sql && !is_aggregate && !self.is_written() {
-            return invalid("give either `sql` with `inputs`, or `from` with `aggregate`");
+        let ways =
+            [self.sql.is_some(), self.python.is_some(), self.from.is_some()].into_iter().filter(|&way| way).count();
+        let has_its_parts =
+            self.from.is_some() == self.inputs.is_empty() && self.from.is_some() != self.aggregate.is_empty();
+        if !(ways == 1 && has_its_parts || self.is_written()) {
+            return invalid("give either `sql` with `inputs`, `python` with `inputs`, or `from` with `aggregate`");
+        }
+        if self.python.is_some() == self.columns.is_empty() {
+            return invalid(
+                "`python` needs the `columns` that it returns, with their types, and nothing else takes them",
+            );
+        }
+        if self.python.is_some() && !self.inputs.keys().map(|input| &input.table).all_unique() {
+            return invalid("`python` gets its inputs by their names, so no two can have the same");
         }
         if self.key.is_empty() && !self.is_written() || !self.key.iter().all_unique() {
             return invalid("`key` needs one or more different columns");

@@ -21,6 +21,12 @@ pub enum AsOf {
     Time(i64),
 }
 
+impl AsOf {
+    pub fn at_micros(instant: i64) -> Self {
+        Self::Time(instant.div_euclid(1000))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RefKind {
     Tag,

@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod airflow;
 mod clock;
 mod context;
 mod dag;
@@ -19,6 +20,7 @@ mod task;
 mod template;
 mod values;
 
+pub use airflow::AirflowExport;
 pub use clock::{Clock, Instant};
 pub use context::Context;
 pub use dag::Dag;
@@ -47,6 +49,8 @@ pub enum PipelineError {
     TakenOver,
     #[error("this scheduler could not renew its lease in time")]
     LeaseLost,
+    #[error("could not write to `{}`", .0.display())]
+    Export(std::path::PathBuf, #[source] std::io::Error),
 }
 
 impl PipelineError {

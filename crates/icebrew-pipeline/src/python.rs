@@ -20,7 +20,7 @@ pub(crate) async fn call(function: &str, context: &Context) -> Outcome {
         "try_number": variables.try_number,
         "xcoms": xcoms.collect::<Map<_, _>>(),
     });
-    let interpreter = task.interpreter.as_deref().unwrap_or("python3");
+    let interpreter = task.interpreter.clone().unwrap_or_else(icebrew_core::python_command);
     let mut command =
         Command::new(if interpreter.contains('/') { context.folder().join(interpreter) } else { interpreter.into() });
     command.args(["-u", "-c", include_str!("call_function.py")]).envs(context.environment()?);

@@ -30,8 +30,8 @@ pub(crate) struct Node {
 }
 
 pub(crate) enum Kind {
-    Action(ActionDefinition),
-    Features(FeatureSetSpec),
+    Action(Box<ActionDefinition>),
+    Features(Box<FeatureSetSpec>),
 }
 
 impl Node {
@@ -147,7 +147,7 @@ impl Graph {
         let layout = set.layout(project.engine(), &inputs).await.map_err(|error| invalid(describe(&error)))?;
         Ok(Node {
             name,
-            kind: Kind::Features(set.clone()),
+            kind: Kind::Features(set.clone().into()),
             definition: Definition::of(set, project.file.timezone),
             layout,
         })
@@ -187,5 +187,10 @@ fn compile_action(project: &Project, name: TableName) -> Result<Node> {
         );
     }
     let layout = action.layout(project.engine(), &project.registry).map_err(invalid)?;
-    Ok(Node { name, definition: Definition::of(&action, project.file.timezone), kind: Kind::Action(action), layout })
+    Ok(Node {
+        name,
+        definition: Definition::of(&action, project.file.timezone),
+        kind: Kind::Action(action.into()),
+        layout,
+    })
 }

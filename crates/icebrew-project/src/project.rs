@@ -2,14 +2,14 @@ use std::path::{Path, PathBuf};
 
 use datafusion::prelude::DataFrame;
 use icebrew_actions::{KafkaSpec, Registry};
-use icebrew_core::{check_name, check_versioned_name, describe};
+use icebrew_core::{Day, check_name, check_versioned_name, describe};
 use icebrew_io::{Storage, resolve};
-use icebrew_table::{Engine, Settings, SqlSession, TableName, Warehouse};
+use icebrew_table::{Engine, Settings, SqlSession, TableName, Warehouse, column, within_days};
 
 use crate::file::{ProjectFile, Texts};
 use crate::graph::{ACTIONS, FEATURES, REJECTS};
 use crate::quality::results_table;
-use crate::{ProjectError, Result, file_error};
+use crate::{Days, ProjectError, Result, file_error};
 
 /// A project's folder, with its definitions read and its warehouse open.
 pub struct Project {
@@ -62,6 +62,10 @@ impl Project {
         &self.file.name
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub fn warehouse(&self) -> &Warehouse {
         &self.warehouse
     }
@@ -69,6 +73,37 @@ impl Project {
     /// Runs statements in a new [`Project::sql_session`], and returns the rows of the last.
     pub async fn sql(&self, sql: &str) -> Result<DataFrame> {
         Ok(self.sql_session().run(sql).await?)
+    }
+
+    /// The events that happened on `days`, where the SQL `filter` holds. With no `columns`, it has all.
+    pub async fn read_action(
+        &self,
+        name: &str,
+        days: Days,
+        columns: &[String],
+        filter: Option<&str>,
+    ) -> Result<DataFrame> {
+        days.check()?;
+        let (engine, name) = (self.engine(), name.strip_prefix("actions.").unwrap_or(name));
+        let mut rows = engine.read(&self.warehouse.table(&TableName::new(ACTIONS, name)).await?)?;
+        if days.from.or(days.to).is_some() {
+            let time = column(&self.registry.definition(name, engine.zone())?.time);
+            rows = rows.filter(within_days(
+                time,
+                engine.zone(),
+                days.from.unwrap_or(Day::MIN),
+                days.to.unwrap_or(Day::MAX - 1),
+            ))?;
+        }
+        if let Some(filter) = filter {
+            let holds = engine.parse_expression(filter, rows.schema().as_arrow())?;
+            rows = rows.filter(holds)?;
+        }
+        Ok(if columns.is_empty() {
+            rows
+        } else {
+            rows.select(columns.iter().map(|name| column(name)).collect::<Vec<_>>())?
+        })
     }
 
     /// SQL over the warehouse's tables, and over files with paths that start at the project's folder.

@@ -1,16 +1,10 @@
 //! The rows to judge, and what is known of them without reading any.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::RecordBatchReader;
-use arrow::datatypes::SchemaRef;
-use datafusion::catalog::streaming::StreamingTable;
-use datafusion::common::exec_datafusion_err;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Cast, Expr};
-use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
-use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::prelude::DataFrame;
 use iceberg::spec::{DataFile, PrimitiveLiteral, PrimitiveType};
 use icebrew_core::{Day, Fingerprint};
@@ -60,11 +54,7 @@ impl From<DataFrame> for Rows {
 impl Rows {
     /// A stream can be read only once, so its failures have no sample rows, and it cannot take `custom_sql`.
     pub fn of_stream(engine: &Engine, batches: impl RecordBatchReader + Send + 'static) -> Result<Self> {
-        let once = Once { schema: batches.schema(), batches: Mutex::new(Some(Box::new(batches))) };
-        Ok(engine
-            .session()
-            .read_table(Arc::new(StreamingTable::try_new(Arc::clone(&once.schema), vec![Arc::new(once)])?))?
-            .into())
+        Ok(engine.read_stream(Box::new(batches))?.into())
     }
 
     /// Files of a table, whose manifest entries then answer what they can.
@@ -192,32 +182,4 @@ impl Rows {
 
 fn checksum_of(content: &[u8]) -> [u8; 8] {
     xxhash_rust::xxh3::xxh3_64(content).to_le_bytes()
-}
-
-struct Once {
-    schema: SchemaRef,
-    batches: Mutex<Option<Box<dyn RecordBatchReader + Send>>>,
-}
-
-impl std::fmt::Debug for Once {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("a stream")
-    }
-}
-
-impl PartitionStream for Once {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let mut stream = RecordBatchReceiverStreamBuilder::new(Arc::clone(&self.schema), 2);
-        let (batches, out) = (self.batches.lock().unwrap_or_else(PoisonError::into_inner).take(), stream.tx());
-        stream.spawn_blocking(move || {
-            let mut batches = batches.ok_or_else(|| exec_datafusion_err!("a stream can be read only once"))?;
-            let _ = batches.try_for_each(|batch| out.blocking_send(batch.map_err(Into::into)));
-            Ok(())
-        });
-        stream.build()
-    }
 }

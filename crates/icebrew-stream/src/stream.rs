@@ -79,8 +79,8 @@ impl<'a> Stream<'a> {
     /// Runs until `stop` is ready, and then commits what it has read. Warnings go to `progress`.
     pub async fn run(&self, progress: &dyn Progress, stop: impl Future<Output = ()>) -> Result<StreamReport> {
         let (watch, (news, unsent)) = (self.project.watch(self.source).await?, mpsc::unbounded_channel());
-        let (upkeep, flag, stopped) =
-            (Upkeep::of(&self.open_table().await?), Arc::<AtomicBool>::default(), Notify::new());
+        self.open_table().await?;
+        let (upkeep, flag, stopped) = (Upkeep::default(), Arc::<AtomicBool>::default(), Notify::new());
         let (options, last_success) = (self.options, Instant::now());
         let landing = Landing {
             stream: self,

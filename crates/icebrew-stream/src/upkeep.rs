@@ -10,27 +10,25 @@ use crate::Result;
 /// Each compaction writes the day's last small file again, so it should not come too often.
 const COMMITS_BETWEEN: usize = 50;
 
+#[derive(Default)]
 pub(crate) struct Upkeep {
-    commits: usize,
+    /// The table's sequence number when this stream last started upkeep.
+    last_started: i64,
     running: Option<JoinHandle<Result<()>>>,
 }
 
 impl Upkeep {
-    /// Counts on from earlier streams, so that short ones get their upkeep too.
-    pub(crate) fn of(table: &Table) -> Self {
-        let appends =
-            table.ancestors(table.snapshot()).take_while(|snapshot| snapshot.summary().operation == Operation::Append);
-        Self { commits: appends.count(), running: None }
-    }
-
     /// Starts upkeep if it is due. An error is that of the one before.
     pub(crate) async fn after_commit(&mut self, engine: &Engine, table: &Table) -> Result<()> {
-        self.commits += 1;
-        if self.commits < COMMITS_BETWEEN || self.running.as_ref().is_some_and(|task| !task.is_finished()) {
+        // Those of earlier and other streams count too, so that short ones get their upkeep.
+        let appends = table.ancestors(table.snapshot()).take_while(|snapshot| {
+            snapshot.summary().operation == Operation::Append && snapshot.sequence_number() > self.last_started
+        });
+        if appends.count() < COMMITS_BETWEEN || self.running.as_ref().is_some_and(|task| !task.is_finished()) {
             return Ok(());
         }
         let (earlier, engine, table) = (self.finish().await, engine.clone(), table.clone());
-        self.commits = 0;
+        self.last_started = table.metadata().last_sequence_number();
         self.running = Some(tokio::spawn(async move {
             engine.compact(&table, &Compaction { only_where_due: true, ..Compaction::default() }).await?;
             if table.check_may_delete().is_ok() {

@@ -148,7 +148,10 @@ impl Client {
 
     /// A write is sent again only if it cannot have been carried out.
     async fn send(&self, method: Method, url: Url, body: Option<&Value>) -> Result<Answer> {
-        let (only_reads, body) = (method == Method::GET, body.map(Value::to_string).unwrap_or_default());
+        // A server may fail the second of two who create one namespace, and doing that twice does no harm.
+        let is_repeatable = method == Method::GET
+            || url.path().ends_with("/namespaces") && body.is_some_and(|body| body["namespace"].is_array());
+        let body = body.map(Value::to_string).unwrap_or_default();
         let (mut attempt, mut has_renewed) = (0, false);
         loop {
             let request = self.request(&method, &url, &body).await.map_err(|cause| self.error(cause))?;
@@ -161,8 +164,8 @@ impl Client {
                 continue;
             }
             let may_pass = match status {
-                Ok(status) => status == StatusCode::TOO_MANY_REQUESTS || only_reads && status.is_server_error(),
-                Err(cause) => only_reads || cause.is_connect(),
+                Ok(status) => status == StatusCode::TOO_MANY_REQUESTS || is_repeatable && status.is_server_error(),
+                Err(cause) => is_repeatable || cause.is_connect(),
             };
             attempt += 1;
             if !may_pass || attempt == ATTEMPTS {

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::table;
 
-pub(crate) fn sets(sets: &[SetInfo]) -> String {
+pub fn sets(sets: &[SetInfo]) -> String {
     const FEATURES_SHOWN: usize = 8;
     let line = |set: &SetInfo| {
         let days = set.first_day.zip(set.last_day).map(|(first, last)| format!("{first} to {last}"));
@@ -39,7 +39,7 @@ pub(crate) fn matches(reports: &[MatchReport]) -> String {
     )
 }
 
-pub(crate) fn pushed(report: &PushReport) -> String {
+pub fn pushed(report: &PushReport) -> String {
     match report {
         PushReport { set, full: true, written, .. } => format!("{set}: pushed all {written} keys"),
         PushReport { set, written: 0, deleted: 0, .. } => format!("{set}: the online store is up to date"),

@@ -1,8 +1,8 @@
-//! Results as text. Data goes to stdout, and messages to stderr.
+//! Results as text. Data goes to stdout, and messages to stderr. What is public is for the Python package.
 
 pub(crate) mod dags;
-pub(crate) mod features;
-pub(crate) mod quality;
+pub mod features;
+pub mod quality;
 mod reports;
 mod rows;
 pub(crate) mod tables;
@@ -12,8 +12,10 @@ use std::io::{Write, stdout};
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
 
-pub(crate) use self::reports::{day_table, parser_table, preview_json, preview_text, run_messages, run_tables};
-pub(crate) use self::rows::{Batches, Draft, rows_as_json_and_text, write_rows, write_stream};
+pub use self::reports::{day_table, run_messages, run_tables};
+pub(crate) use self::reports::{parser_table, preview_json, preview_text};
+pub use self::rows::{Batches, write_stream};
+pub(crate) use self::rows::{Draft, rows_as_json_and_text, write_rows};
 pub(crate) use self::tables::upkeep_text;
 
 pub(crate) fn print_json(document: &serde_json::Value) -> Result<()> {

@@ -23,7 +23,7 @@ pub(super) fn explanation(result: &CheckResult) -> String {
     result.message.iter().cloned().chain(result.samples.iter().map(|row| format!("    {row}"))).join("\n")
 }
 
-pub(crate) fn check_table(results: &[CheckResult]) -> String {
+pub fn check_table(results: &[CheckResult]) -> String {
     let line = |result: &CheckResult| {
         let (value, status) = (result.value.iter().join(""), result.status.to_string());
         vec![result.suite.clone(), days(result), result.measure.clone(), value, result.bounds.clone(), status]
@@ -150,7 +150,7 @@ pub(crate) fn suite_text(keys: &[(&str, String)], constraints: &[Constraint]) ->
     format!("checks.drafted_{name} {{\n{keys}  constraints = [\n{}  ]\n}}\n", constraints.format(""))
 }
 
-pub(crate) fn alert_warnings(waiting: &[Undelivered]) -> String {
+pub fn alert_warnings(waiting: &[Undelivered]) -> String {
     let warning = |first: &Undelivered| {
         format!(
             "warning: alert `{}` is not delivered: {}; `icebrew alerts` or the next run tries again\n",

@@ -20,7 +20,7 @@ fn grouped(days: &[DayStatus]) -> Vec<(DayState, String, &str)> {
         .collect()
 }
 
-pub(crate) fn day_table(tables: &[TableReport]) -> String {
+pub fn day_table(tables: &[TableReport]) -> String {
     let lines = tables.iter().flat_map(|report| {
         let mut lines: Vec<_> = grouped(&report.days)
             .into_iter()
@@ -33,7 +33,7 @@ pub(crate) fn day_table(tables: &[TableReport]) -> String {
 }
 
 /// The accounting, or for a dry run the plan.
-pub(crate) fn run_tables(report: &RunReport, dry_run: bool) -> String {
+pub fn run_tables(report: &RunReport, dry_run: bool) -> String {
     if dry_run && !report.tables.is_empty() {
         return day_table(&report.tables);
     }
@@ -61,7 +61,7 @@ pub(crate) fn run_tables(report: &RunReport, dry_run: bool) -> String {
         )
 }
 
-pub(crate) fn run_messages(report: &RunReport, dry_run: bool) -> String {
+pub fn run_messages(report: &RunReport, dry_run: bool) -> String {
     let mut lines: Vec<_> = report.notes.iter().map(|note| format!("note: {note}")).collect();
     lines.extend(report.pushes.iter().map(super::features::pushed));
     lines.extend(report.failed_pushes.iter().map(|failure| format!("error: {failure}")));

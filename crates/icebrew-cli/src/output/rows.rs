@@ -37,12 +37,7 @@ pub(crate) async fn write_rows(
     write_stream(Batches::of(rows, memory_limit).await?, format, file, storage).await
 }
 
-pub(crate) async fn write_stream(
-    rows: Batches,
-    format: Option<Format>,
-    file: Option<&Path>,
-    storage: &Storage,
-) -> Result<()> {
+pub async fn write_stream(rows: Batches, format: Option<Format>, file: Option<&Path>, storage: &Storage) -> Result<()> {
     let Some(file) = file else {
         if format == Some(Format::Parquet) {
             return Err(Usage("--format parquet needs -o FILE".to_owned()).into());
@@ -130,9 +125,9 @@ async fn write(mut batches: Batches, format: Format, out: impl Write + Send) -> 
     Ok(out.flush()?)
 }
 
-pub(crate) struct Batches {
-    pub(crate) stream: SendableRecordBatchStream,
-    pub(crate) memory_limit: usize,
+pub struct Batches {
+    pub stream: SendableRecordBatchStream,
+    pub memory_limit: usize,
 }
 
 impl Batches {

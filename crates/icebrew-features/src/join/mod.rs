@@ -174,6 +174,10 @@ impl FeatureStore {
 }
 
 impl TrainingSet {
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
     /// One row per label, in the labels' order: their columns, then the features.
     pub fn rows(&self) -> SendableRecordBatchStream {
         let mut stream = RecordBatchReceiverStreamBuilder::new(Arc::clone(&self.schema), 2);

@@ -49,6 +49,10 @@ impl OnlineReader {
         Arc::clone(&self.layout.read().unwrap_or_else(PoisonError::into_inner))
     }
 
+    pub fn key_columns(&self) -> Vec<String> {
+        self.layout().key.iter().map(|column| column.name.clone()).collect()
+    }
+
     /// A key from the names of its columns and their values as people type them.
     pub fn key(&self, named: &[(String, String)]) -> Result<OnlineKey> {
         let layout = self.layout();
@@ -139,6 +143,16 @@ fn decode(layout: &Arc<Layout>, bytes: Option<&[u8]>, now: i64) -> Option<Online
 }
 
 impl OnlineRow {
+    /// The name and SQL type of each value.
+    pub fn columns(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.layout.features.iter().map(|column| (column.name.as_str(), column.data_type.as_str()))
+    }
+
+    /// Rows of one read differ only while a push changes the set's columns.
+    pub fn has_columns_of(&self, other: &Self) -> bool {
+        self.layout.id == other.layout.id
+    }
+
     pub fn get(&self, feature: &str) -> Option<&Value> {
         self.values.get(self.layout.features.iter().position(|column| column.name == feature)?)
     }

@@ -156,6 +156,14 @@ impl FeatureStore {
         Ok(rows.filter(column(NEWNESS).eq(lit(1u64)))?.drop_columns(&[NEWNESS])?)
     }
 
+    /// A period of the set as it was stored at `as_of`, in microseconds after the epoch. With no period, the values
+    /// that were the newest then.
+    pub async fn read_as_of(&self, name: &str, period: Option<Period>, as_of: Option<i64>) -> Result<DataFrame> {
+        let set = self.set(name).await?;
+        let set = as_of.map_or(Ok(set.clone()), |time| set.as_of(&icebrew_table::AsOf::at_micros(time)))?;
+        self.read(&set, period.or(as_of.map(Period::LatestAt)).unwrap_or_else(Period::latest))
+    }
+
     /// The sets whose name, description, owner, columns or docs hold all of `words`, in any letter case.
     pub async fn list(&self, words: &[String]) -> Result<Vec<SetInfo>> {
         let mut sets = Vec::new();

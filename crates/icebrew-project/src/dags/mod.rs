@@ -5,10 +5,11 @@ mod days;
 mod tables;
 
 use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use icebrew_core::{Secret, Span, Suggestion};
-use icebrew_pipeline::{Dag, Kind, Pipeline, PipelineError, Schedule, Scheduler, Store, Task};
+use icebrew_pipeline::{AirflowExport, Dag, Kind, Pipeline, PipelineError, Schedule, Scheduler, Store, Task};
 use icebrew_table::TableName;
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -56,6 +57,23 @@ impl Project {
         let scheduler = Scheduler::new(pipeline, store.map_err(|error| self.placed(error))?)?;
         let scheduler = slots.iter().copied().fold(scheduler, Scheduler::with_slots);
         Ok(lease.iter().map(|lease| lease.duration()).fold(scheduler, Scheduler::with_lease))
+    }
+
+    /// Writes Airflow's files for the DAGs `names`, or with none for all. `seen_at` is the project's folder as Airflow's
+    /// workers have it.
+    pub async fn export_to_airflow(
+        self: &Arc<Self>,
+        folder: &Path,
+        names: &[String],
+        seen_at: Option<String>,
+    ) -> Result<Vec<PathBuf>> {
+        let (pipeline, graph) = (self.pipeline().await?, Graph::compile(self).await?);
+        let built_by =
+            |targets: &[String]| graph.select(targets).into_iter().flatten().map(|table| table.to_string()).collect();
+        let project = seen_at.unwrap_or_else(|| self.folder.display().to_string());
+        AirflowExport { pipeline: &pipeline, project, built_by: &built_by }
+            .write(folder, names)
+            .map_err(|error| self.placed(error))
     }
 
     /// All but the tables.

@@ -62,6 +62,10 @@ impl ProjectFile {
             source.table.get_or_insert_with(|| TableName::new("raw", name));
             kafka.ca_file = kafka.ca_file.take().map(|path| folder.join(path).display().to_string());
         }
+        for (name, set) in file.features.iter_mut().filter(|(_, set)| !set.retired) {
+            let settled = set.python.iter_mut().try_for_each(|function| function.settle_in(folder));
+            settled.map_err(|error| texts.invalid(&format!("features.{name}.python"), error))?;
+        }
         file.connections.values_mut().for_each(|connection| connection.settle_in(folder));
         Ok((file, texts))
     }

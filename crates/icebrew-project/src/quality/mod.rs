@@ -24,7 +24,7 @@ use crate::{Days, Project, ProjectError, Result};
 
 type Named<'a> = (&'a str, &'a Suite);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Deserialize)]
 pub struct CheckOptions {
     /// With none, all.
     pub suites: Vec<String>,

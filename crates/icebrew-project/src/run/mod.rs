@@ -28,7 +28,7 @@ use crate::quality::{Inspector, Waiver};
 use crate::state::{Holds, World};
 use crate::{Accounting, DayState, DayStatus, Project, Result, RunReport, TableReport};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Deserialize)]
 pub struct RunOptions {
     /// Namespaces or tables. With none, everything.
     pub targets: Vec<String>,

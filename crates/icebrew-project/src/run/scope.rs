@@ -14,7 +14,7 @@ use crate::{DayState, DayStatus, ProjectError, Result};
 pub(crate) const MAX_DAYS: i32 = 36_525;
 
 /// A range of days, both ends included. An open end is as far as the data goes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Deserialize)]
 pub struct Days {
     pub from: Option<Day>,
     pub to: Option<Day>,

@@ -167,6 +167,6 @@ impl SqlSession {
     }
 
     pub async fn point_at(&self, time: &str) -> Result<AsOf> {
-        Ok(AsOf::Time(self.instant(time).await?.div_euclid(1000)))
+        Ok(AsOf::at_micros(self.instant(time).await?))
     }
 }

@@ -1,0 +1,75 @@
+//! Arrow batches from elsewhere, as rows to query.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::RecordBatchReader;
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::common::exec_datafusion_err;
+use datafusion::error::DataFusionError;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::streaming::PartitionStream;
+use datafusion::prelude::DataFrame;
+
+use crate::{Engine, Result};
+
+pub type BatchReader = Box<dyn RecordBatchReader + Send>;
+type Reopen = dyn Fn() -> Result<BatchReader, DataFusionError> + Send + Sync;
+
+impl Engine {
+    /// A second scan of the rows is an error.
+    pub fn read_stream(&self, batches: BatchReader) -> Result<DataFrame> {
+        self.read_reopening(batches, || Err(exec_datafusion_err!("a stream can be read only once")))
+    }
+
+    /// The first scan reads `batches`, and each later one what `reopen` gives. Both may block.
+    pub fn read_reopening(
+        &self,
+        batches: BatchReader,
+        reopen: impl Fn() -> Result<BatchReader, DataFusionError> + Send + Sync + 'static,
+    ) -> Result<DataFrame> {
+        let stream =
+            BatchStream { schema: batches.schema(), first: Mutex::new(Some(batches)), reopen: Arc::new(reopen) };
+        let table = StreamingTable::try_new(Arc::clone(&stream.schema), vec![Arc::new(stream)])?;
+        Ok(self.session().read_table(Arc::new(table))?)
+    }
+}
+
+struct BatchStream {
+    schema: SchemaRef,
+    first: Mutex<Option<BatchReader>>,
+    reopen: Arc<Reopen>,
+}
+
+impl std::fmt::Debug for BatchStream {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a stream")
+    }
+}
+
+impl PartitionStream for BatchStream {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        /// A frame may be one huge batch, which one core would have to take whole.
+        const MOST_ROWS: usize = 65_536;
+        let mut stream = RecordBatchReceiverStreamBuilder::new(Arc::clone(&self.schema), 2);
+        let first = self.first.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let (reopen, out) = (Arc::clone(&self.reopen), stream.tx());
+        stream.spawn_blocking(move || {
+            for batch in first.map_or_else(&*reopen, Ok)? {
+                let batch = batch?;
+                for start in (0..batch.num_rows()).step_by(MOST_ROWS) {
+                    if out.blocking_send(Ok(batch.slice(start, MOST_ROWS.min(batch.num_rows() - start)))).is_err() {
+                        return Ok(());
+                    }
+                }
+            }
+            Ok(())
+        });
+        stream.build()
+    }
+}
