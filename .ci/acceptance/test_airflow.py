@@ -26,12 +26,13 @@ class Airflow:
 
     def call(self, *arguments, on_deferral=None, code=0, **variables):
         with self.start(*arguments, **variables) as process:
-            timer, lines = threading.Timer(240, process.kill), []
+            timer, lines = threading.Timer(120, process.kill), []
             timer.start()
             for line in process.stdout:
                 lines.append(line)
                 if on_deferral and "running trigger in line" in line.lower():
-                    on_deferral = on_deferral() and None
+                    on_deferral()
+                    on_deferral = None
         timer.cancel()
         assert (process.returncode, on_deferral) == (code, None), "".join(lines[-150:])
         return "".join(lines)
@@ -56,9 +57,11 @@ def test_the_implied_dags_build_the_reference_and_a_sensor_defers(airflow, proje
     wait = 'tasks.wait { wait_for_table = "actions.view_product_v1", poke_interval = 1 }'
     project.add(f'dags.waits {{ schedule = "@daily", {wait} }}')
     assert len(export().splitlines()) == 4
-    airflow.call("dags", "test", "waits", DATE, on_deferral=lambda: airflow.call("dags", "test", "sources.app", DATE))
+    airflow.call(
+        "dags", "test", "waits", DATE, on_deferral=lambda: airflow.call("dags", "test", "sources.clickstream", DATE)
+    )
     assert project.sql("SELECT DISTINCT arrival_day FROM actions.view_product_v1") == [("2026-03-01",)]
-    for dag in ("sources.app", "features.sku_ctr_v1", "features.device_views_v1"):
+    for dag in ("sources.clickstream", "features.sku_ctr_v1", "features.device_views_v1"):
         airflow.call("dags", "test", dag, "2026-03-03")
     assert "10 tables equal the reference" in script("verify.py", project.folder)
     assert "features.sku_ctr_v1" in airflow.call("assets", "list", "--output", "json")
@@ -89,7 +92,7 @@ def test_each_kind_of_task_does_the_same_under_both_schedulers(airflow, project,
         "http": api | {"http": "days?q={{ params.v }}", "data": {"v": "{{ params.v }}"}},
         "slack": {"slack": "<{{ ds }}>", "connection": "chat"},
         "never": {"wait_for_file": "never", "timeout": 0, "soft_fail": True},
-        "end": {"empty": True, "trigger_rule": "all_skipped", "retries": 1, "retry_exponential_backoff": True},
+        "end": {"empty": True, "trigger_rule": "none_failed", "retries": 1, "retry_exponential_backoff": True},
     }
     for before, task in zip(chain, list(chain.values())[1:], strict=False):
         task["after"] = before
@@ -137,7 +140,7 @@ from icebrew.airflow import IcebrewCheckOperator, IcebrewPushOperator, IcebrewRu
 
 with DAG("written", schedule=CronDataIntervalTimetable("@daily", timezone="UTC")):
     table = "features.account_spend_v1"
-    absent = IcebrewTableSensor(task_id="absent", table=table, timeout=1, soft_fail=True)
+    absent = IcebrewTableSensor(task_id="absent", table=table, timeout=0, soft_fail=True, deferrable=False)
     run = IcebrewRunOperator(task_id="run", targets=table, trigger_rule="all_skipped")
     waits = [IcebrewTableSensor(task_id=mode, table=table, mode=mode) for mode in ("poke", "reschedule")]
     check = IcebrewCheckOperator(task_id="check", suites="orders")

@@ -72,7 +72,7 @@ def test_a_frame_is_stored_and_joined_with_its_values(empty, library, request):
 def test_rows_go_to_each_library_and_show_themselves(empty, spark, tmp_path):
     rows = empty.sql(f"SELECT * FROM (VALUES ({BIG}, '<b>\n'), (NULL, NULL)) AS t(n, text)")
     assert rows.to_pandas()["n"][0] == rows.to_polars()["n"][0] == pl.DataFrame(rows)["n"][0] == BIG
-    assert duckdb.sql("SELECT max(n) FROM rows").fetchone()[0] == rows.to_spark(spark).first().n == BIG
+    assert duckdb.sql("SELECT max(n) FROM rows").fetchall()[0][0] == rows.to_spark(spark).first().n == BIG
     assert pa.table(rows) == pa.Table.from_batches(rows.batches())
     assert repr(rows).splitlines()[1] == f"{BIG}  <b>\\n" and "<td>&lt;b&gt;" in rows._repr_html_()
     rows.write(tmp_path / "rows.parquet")
@@ -208,5 +208,5 @@ def test_the_tutorial_runs(tmp_path, start_redis):
     blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
     code = {language: "".join(text for own, text in blocks if own == language) for language in ("sh", "python")}
     subprocess.run(["sh", "-ec", code["sh"]], cwd=tmp_path, env=variables, check=True)
-    checks = "assert auc > 0.55 and len(ranked) == 3 and ranked['shown_7d'].notna().all(), (auc, ranked)"
+    checks = "assert auc > 0.6 and len(ranked) == 3 and ranked['shown_7d'].notna().all(), (auc, ranked)"
     subprocess.run([sys.executable, "-c", code["python"] + checks], cwd=tmp_path, env=variables, check=True)

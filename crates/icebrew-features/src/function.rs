@@ -14,7 +14,7 @@ use arrow::ipc::writer::StreamWriter;
 use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
 use icebrew_core::Day;
-use icebrew_table::{Engine, TableName, cast_exactly, parse_type};
+use icebrew_table::{Engine, TableName, cast_exactly, parse_type, without_views};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -84,7 +84,7 @@ impl PythonFunction {
         let failed = |error: std::io::Error| FeatureError::Unusable(format!("could not call `{}`: {error}", self.name));
         let scratch = tempfile::tempdir().map_err(failed)?;
         for (name, rows) in inputs {
-            let mut batches = rows.execute_stream().await?;
+            let mut batches = without_views(rows.execute_stream().await?);
             let file = File::create(scratch.path().join(format!("{}.input", name.table))).map_err(failed)?;
             let mut writer = StreamWriter::try_new(BufWriter::new(file), &batches.schema())?;
             while let Some(batch) = batches.try_next().await? {

@@ -13,7 +13,7 @@ use datafusion::physical_plan::EmptyRecordBatchStream;
 use datafusion::prelude::DataFrame;
 use futures::{FutureExt, TryStreamExt};
 use icebrew::features::TrainingSet;
-use icebrew::table::{BatchReader, TableError};
+use icebrew::table::{BatchReader, TableError, without_views};
 use icebrew_cli::output::{Batches, write_stream};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -81,7 +81,7 @@ impl Rows {
     /// It may give more than `limit` rows.
     fn capsule<'py>(&self, py: Python<'py>, limit: Option<usize>) -> PyResult<Bound<'py, PyCapsule>> {
         let (mut stream, runtime) =
-            wait(py, async || Ok((self.stream(limit).await?, tokio::runtime::Handle::current())))?;
+            wait(py, async || Ok((without_views(self.stream(limit).await?), tokio::runtime::Handle::current())))?;
         let (schema, failure, process) = (stream.schema(), Arc::clone(&self.failure), std::process::id());
         let mut next = move || {
             if process != std::process::id() {

@@ -1,16 +1,17 @@
-//! Arrow batches from elsewhere, as rows to query.
+//! Arrow batches from other libraries as rows to query, and rows for them to read.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::RecordBatchReader;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::stream::{RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter};
 use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::prelude::DataFrame;
+use futures::StreamExt;
 
 use crate::{Engine, Result};
 
@@ -34,6 +35,38 @@ impl Engine {
         let table = StreamingTable::try_new(Arc::clone(&stream.schema), vec![Arc::new(stream)])?;
         Ok(self.session().read_table(Arc::new(table))?)
     }
+}
+
+/// The rows with plain strings and bytes in place of views, which PyArrow can neither sort nor filter.
+pub fn without_views(rows: SendableRecordBatchStream) -> SendableRecordBatchStream {
+    fn plain(field: &FieldRef) -> FieldRef {
+        let data_type = match field.data_type() {
+            DataType::Utf8View => DataType::Utf8,
+            DataType::BinaryView => DataType::Binary,
+            DataType::List(element) => DataType::List(plain(element)),
+            DataType::LargeList(element) => DataType::LargeList(plain(element)),
+            DataType::Map(entry, is_sorted) => DataType::Map(plain(entry), *is_sorted),
+            DataType::Struct(members) => DataType::Struct(members.iter().map(plain).collect()),
+            DataType::Dictionary(key, value) if **value == DataType::Utf8View => {
+                DataType::Dictionary(key.clone(), DataType::Utf8.into())
+            }
+            other => other.clone(),
+        };
+        Arc::new(Field::clone(field).with_data_type(data_type))
+    }
+    let schema = Arc::new(Schema::new(rows.schema().fields().iter().map(plain).collect::<Vec<_>>()));
+    let wanted = Arc::clone(&schema);
+    let convert = move |batch: Result<RecordBatch, DataFusionError>| {
+        let batch = batch?;
+        let columns = batch
+            .columns()
+            .iter()
+            .zip(wanted.fields())
+            .map(|(values, field)| arrow::compute::cast(values, field.data_type()));
+        let length = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(Arc::clone(&wanted), columns.collect::<Result<_, _>>()?, &length)?)
+    };
+    Box::pin(RecordBatchStreamAdapter::new(schema, rows.map(convert)))
 }
 
 struct BatchStream {

@@ -157,7 +157,6 @@ impl AirflowExport<'_> {
         let needs_pokes =
             [task.exponential_backoff, task.silent_fail, task.soft_fail.filter(|_| !is_own)].contains(&Some(true));
         let has_trigger = !matches!(kind, Kind::WaitForBash(_) | Kind::WaitForPython(_) | Kind::WaitUntil(_));
-        let defers = mode == SensorMode::Deferred && has_trigger && !needs_pokes;
         let class = match kind {
             Kind::WaitForTable(table) => {
                 call.code("project", PROJECT).value("table", table).class(OWN, "IcebrewTableSensor")
@@ -198,6 +197,8 @@ impl AirflowExport<'_> {
             }
             _ => return Err("it is Rust code".to_owned()),
         };
+        // The trigger for S3 needs a package that its provider leaves out.
+        let defers = mode == SensorMode::Deferred && has_trigger && !needs_pokes && class != "S3KeySensor";
         call.value("deferrable", has_trigger.then_some(defers));
         call.value("mode", (!defers).then_some(if mode == SensorMode::Poke { mode } else { SensorMode::Reschedule }));
         Ok(class)

@@ -34,7 +34,9 @@ def days(start: Day | None, end: Day | None, day: Day | None = None) -> dict[str
     if day is not None and (start, end) != (None, None):
         raise UsageError("give `day`, or `start` and `end`")
     # pandas has no days, only their midnights.
-    first, last = (each and text(each).removesuffix("T00:00:00") for each in (day or start, day or end))
+    first, last = (
+        None if each is None else text(each).removesuffix("T00:00:00") for each in (day or start, day or end)
+    )
     return {"from": first, "to": last}
 
 
@@ -56,7 +58,8 @@ def opener(frame: Any) -> tuple[Callable[[], object], bool]:
         frame = pa.Table.from_pandas(frame, preserve_index=any(frame.index.names))
     elif library == "polars" and kind == "LazyFrame":
         frame = frame.collect()
-    elif library == "pyspark" and not hasattr(type(frame), "__arrow_c_stream__"):
+    elif library == "pyspark":
+        # Its own stream fails on timestamps.
         frame = frame.toArrow()
     if not hasattr(frame, "__arrow_c_stream__"):
         raise UsageError(f"a {kind} is no frame of pandas, Polars, PyArrow, DuckDB or PySpark")

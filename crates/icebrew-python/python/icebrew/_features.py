@@ -86,7 +86,7 @@ class Features:
         the labels' column of another name. `strict` takes only values from before the label's time, and `prefix` names
         each feature `SET__FEATURE`. A `manifest` from `TrainingSet.pin`, or its file, stands for all but the labels.
         """
-        call = {"time": time, "sets": names(use), "keys": dict(keys or {}), "strict": strict}
+        call: dict[str, object] = {"time": time, "sets": names(use), "keys": dict(keys or {}), "strict": strict}
         call |= {"as_of": as_of, "ttl": ttl, "prefix": prefix}
         if manifest is not None and any(call.values()):
             raise UsageError("a manifest takes only `labels` beside it")

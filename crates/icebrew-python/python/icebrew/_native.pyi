@@ -2,6 +2,8 @@ from collections.abc import Callable
 from os import PathLike
 from typing import final
 
+__all__ = ["VERSION", "OnlineReader", "Project", "Rows", "Variables", "main"]
+
 _Report = tuple[str, str]
 _Open = Callable[[], object]
 VERSION: str
