@@ -93,7 +93,7 @@ fn add_headers<'a>(headers: &mut HeaderMap, more: impl Iterator<Item = (&'a Stri
 
 pub(crate) fn client() -> Result<Client> {
     // A redirect would hand the message and its headers to someone else.
-    let client = Client::builder().connect_timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build();
+    let client = icebrew_io::http_client().redirect(reqwest::redirect::Policy::none()).build();
     client.map_err(|error| HookError::Invalid(describe(&error)))
 }
 

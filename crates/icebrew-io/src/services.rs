@@ -186,11 +186,7 @@ pub(crate) fn transport() -> Result<opendal::HttpTransporter> {
     if let Some(shared) = SHARED.get() {
         return Ok(shared.clone());
     }
-    // Both installations leave alone what the program has installed itself.
-    #[allow(deprecated, reason = "the other clients use ring, and AWS-LC would be a second library to build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let client = reqwest_of_opendal::Client::builder().connect_timeout(std::time::Duration::from_secs(10)).build();
-    let client = client.map_err(std::io::Error::other).map_err(crate::failed("set up", "HTTPS"))?;
+    let client = crate::http_client().build().map_err(std::io::Error::other).map_err(crate::failed("set up", "HTTPS"))?;
     opendal::HttpTransporter::install_default(opendal_http_transport_reqwest::ReqwestTransport::new(client));
     Ok(SHARED.get_or_init(opendal::HttpTransporter::default).clone())
 }

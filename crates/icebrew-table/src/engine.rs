@@ -26,9 +26,11 @@ pub struct Settings {
 impl Default for Settings {
     /// UTC, every core, and half of the machine's or the container's memory.
     fn default() -> Self {
-        let mut system = sysinfo::System::new();
-        system.refresh_memory();
-        let memory = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+        const IF_UNKNOWN: u64 = 2 << 30;
+        let memory = sysinfo::System::new().map_or(IF_UNKNOWN, |mut system| {
+            system.refresh_memory();
+            system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+        });
         Self {
             zone: Zone::UTC,
             memory_limit: usize::try_from(memory / 2).unwrap_or(usize::MAX),

@@ -3,7 +3,7 @@
 //! Events mostly repeat their keys in the same order, and comparing with the expected key costs far less than
 //! scanning one and looking it up.
 
-use wide::{CmpEq, u8x32};
+use wide::u8x32;
 
 use super::NodeId;
 use super::tokens::{BLOCK, first_block};

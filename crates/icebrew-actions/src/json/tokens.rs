@@ -3,7 +3,7 @@
 use sonic_rs::parser::{ParseStatus, Parser};
 use sonic_rs::{JsonValueTrait, Read};
 use typed_arena::Arena;
-use wide::{CmpEq, u8x32};
+use wide::u8x32;
 
 /// Holds text that is not in a line as it stands, such as a string with its escapes undone.
 pub(crate) type Texts = Arena<u8>;
@@ -168,7 +168,7 @@ pub(super) const BLOCK: usize = 32;
 /// Zeros make up for a short `text`.
 #[inline(always)]
 pub(super) fn first_block(text: &[u8]) -> u8x32 {
-    u8x32::new(
+    u8x32::from_array(
         text.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| text.get(at).copied().unwrap_or(0))),
     )
 }
@@ -179,7 +179,7 @@ pub(super) fn first_block(text: &[u8]) -> u8x32 {
 fn plain_string(text: &[u8]) -> Option<usize> {
     let mut start = 1;
     loop {
-        let block = u8x32::new(*text.get(start..)?.first_chunk()?);
+        let block = u8x32::from_array(*text.get(start..)?.first_chunk()?);
         let (quotes, escapes) = (block.simd_eq(u8x32::splat(b'"')), block.simd_eq(u8x32::splat(b'\\')));
         let special = (quotes | escapes | block.min(u8x32::splat(0x1f)).simd_eq(block)).to_bitmask();
         if special != 0 {
@@ -193,7 +193,7 @@ fn plain_string(text: &[u8]) -> Option<usize> {
 /// The length of the number that `text` starts with, if it is valid, short, and has no sign or exponent.
 #[inline(always)]
 fn plain_number(text: &[u8]) -> Option<usize> {
-    let block = u8x32::new(*text.first_chunk()?) - u8x32::splat(b'0');
+    let block = u8x32::from_array(*text.first_chunk()?) - u8x32::splat(b'0');
     let digits = u64::from(block.min(u8x32::splat(9)).simd_eq(block).to_bitmask());
     let whole = digits.trailing_ones() as usize;
     let fraction = if text.get(whole) == Some(&b'.') { (digits >> (whole + 1)).trailing_ones() as usize } else { 0 };

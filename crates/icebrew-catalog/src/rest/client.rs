@@ -68,7 +68,7 @@ impl Client {
             headers.insert(name, value);
         }
         // A redirect would hand the headers to someone else.
-        let http = reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build();
+        let http = icebrew_io::http_client().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build();
         let http = http.map_err(failed(url.as_str()))?;
         Ok(Self { http, url, warehouse: settings.warehouse.clone(), headers, login, base: OnceCell::new() })
     }

@@ -45,7 +45,7 @@ pub(crate) fn printable(text: &str) -> String {
 fn table<S: AsRef<str>>(header: impl IntoIterator<Item = S>, rows: Vec<Vec<String>>) -> String {
     let mut table = Table::new();
     table
-        .load_preset(presets::ASCII_FULL_CONDENSED)
+        .load_style(presets::ASCII_FULL_CONDENSED)
         .set_header(header.into_iter().map(|name| printable(name.as_ref())));
     for (position, column) in table.column_iter_mut().enumerate() {
         if rows.iter().all(|row| matches!(row[position].as_str(), "" | "NULL") || row[position].parse::<f64>().is_ok())

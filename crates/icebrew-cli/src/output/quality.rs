@@ -66,7 +66,7 @@ pub(crate) fn junit(results: &[CheckResult]) -> Result<String> {
         })
         .map(drop)
     };
-    let mut xml = Writer::new_with_indent(Vec::new(), b' ', 2);
+    let mut xml = Writer::new_with_indent(Vec::new(), ' ', 2);
     xml.create_element("testsuites").write_inner_content(|xml| {
         for suite in results.chunk_by(|a, b| a.suite == b.suite) {
             let count = |kind| suite.iter().filter(|result| element(result) == Some(kind)).count().to_string();

@@ -7,7 +7,7 @@ use icebrew_metadata::Retention;
 use icebrew_table::{Compaction, Settings};
 use itertools::Itertools;
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 use crate::{Fixture, daily_sums, day, keyed, lines};
 

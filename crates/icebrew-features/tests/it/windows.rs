@@ -4,7 +4,7 @@ use icebrew_features::{AggregateSpec, FeatureSetSpec, Op, Window};
 use icebrew_table::Settings;
 use itertools::Itertools;
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 use crate::{Fixture, day, keyed, sorted_lines};
 

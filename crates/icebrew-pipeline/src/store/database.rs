@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use icebrew_io::PostgresServer;
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::ValueRef;
 use rusqlite::{Connection, TransactionBehavior};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
@@ -112,8 +112,8 @@ fn commit_sqlite(connection: &mut Connection, statements: &[Statement]) -> rusql
         let mut statement =
             transaction.prepare_cached(&sql.replace("{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)"))?;
         let parameters = parameters.iter().map(|value| match value.as_str() {
-            Some(text) => ToSqlOutput::from(text),
-            None => value.as_i64().unwrap_or_default().into(),
+            Some(text) => ValueRef::from(text),
+            None => ValueRef::Integer(value.as_i64().unwrap_or_default()),
         });
         let width = statement.column_count();
         let cell = |cell: ValueRef| cell.as_i64().map_or_else(|_| cell.as_str().ok().into(), Value::from);

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use icebrew_core::{Day, Zone};
 use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 use self::events::Shop;
 use crate::file::MAIN_FILE;
