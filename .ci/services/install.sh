@@ -7,6 +7,7 @@ missing=()
 command -v redis-server >/dev/null || missing+=(redis-server)
 command -v javac >/dev/null || missing+=(default-jdk-headless)
 command -v openssl >/dev/null || missing+=(openssl)
+command -v chromium >/dev/null || missing+=(chromium)
 [ -x /usr/sbin/sshd ] || missing+=(openssh-server)
 compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
 if [ ${#missing[@]} -gt 0 ]; then
@@ -26,3 +27,5 @@ for environment in python airflow; do
 done
 "$1/python/bin/pip" install --quiet --requirement ../requirements.txt
 "$1/airflow/bin/pip" install --quiet --requirement ../airflow-requirements.txt
+# The tests use only its generated models, so its hundreds of dependencies stay out.
+[ -d "$1/python/openmetadata" ] || "$1/python/bin/pip" install --quiet --no-deps --target "$1/python/openmetadata" openmetadata-ingestion

@@ -8,6 +8,7 @@ use icebrew::table::TableName;
 use crate::dags::{DagCommand, Slots};
 use crate::features::FeatureCommand;
 use crate::quality::QualityCommand;
+use crate::serve::ServeCall;
 use crate::stream::StreamCall;
 use crate::tables::TableCommand;
 
@@ -73,6 +74,11 @@ pub(crate) enum Command {
     },
     /// Show what is built, stale or failing, and why
     Status,
+    /// Serve the data catalog: pages for a browser, and a JSON API
+    Serve(ServeCall),
+    /// Tell OpenMetadata of the project
+    #[command(subcommand)]
+    Openmetadata(OpenMetadataCommand),
     /// Land a source's Kafka topic in raw.SOURCE, and check it as it comes
     Stream(StreamCall),
     /// List, run and inspect pipelines
@@ -123,6 +129,12 @@ pub(crate) enum Command {
         #[arg(long, default_value_t = 20)]
         limit: usize,
     },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum OpenMetadataCommand {
+    /// Send tables, lineage and the newest check results
+    Push,
 }
 
 #[derive(Subcommand)]

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use icebrew::actions::Registry;
-use icebrew::project::{RunReport, Sample};
+use icebrew::project::{MetadataPush, RunReport, Sample};
 use icebrew::{Project, RunOptions};
 use serde_json::json;
 
-use crate::arguments::{AirflowCommand, Arguments, Command};
+use crate::arguments::{AirflowCommand, Arguments, Command, OpenMetadataCommand};
 use crate::output;
 use crate::progress::Bars;
 
@@ -37,6 +37,12 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
         Command::Status => {
             let tables = open.await?.status().await?;
             show(json!({ "tables": tables }), output::day_table(&tables))?;
+        }
+        Command::Serve(call) => call.execute(open.await?, json).await?,
+        Command::Openmetadata(OpenMetadataCommand::Push) => {
+            let sent = open.await?.push_to_openmetadata().await?;
+            let MetadataPush { tables, lineage_edges: edges, test_results: results } = sent;
+            show(json!(sent), format!("Sent {tables} tables, {edges} lineage edges and {results} test results.\n"))?;
         }
         Command::Stream(call) => call.execute(&open.await?, json).await?,
         Command::Dag(command) => return command.execute(open.await?, json).await,

@@ -88,6 +88,7 @@ impl QualityCommand {
                     output::check_table(&report.results)
                 };
                 let shown = show(json || format == ResultFormat::Json, &json!(report), &text);
+                report.notes.iter().for_each(|note| eprintln!("note: {note}"));
                 eprintln!(
                     "{}{}",
                     output::alert_warnings(&report.undelivered_alerts),

@@ -39,11 +39,8 @@ impl Connection {
         add_headers(&mut headers, request.headers.iter().map(|(name, value)| (name, value.as_str())))?;
         let call = client()?.request(method, self.endpoint(&request.endpoint)?).headers(headers);
         let call = request.body.iter().fold(call, |call, body| call.body(body.clone()));
-        let (mut answer, mut body) = (call.send().await.map_err(unanswered)?, Vec::new());
-        while let Some(chunk) = answer.chunk().await.map_err(unanswered)?.filter(|_| body.len() < MAX_ANSWER_BYTES) {
-            body.extend(chunk);
-        }
-        Ok(Answer { status: answer.status().as_u16(), text: String::from_utf8_lossy(&body).into_owned() })
+        let answer = call.send().await.map_err(unanswered)?;
+        Ok(Answer { status: answer.status().as_u16(), text: text_of(answer).await? })
     }
 
     pub(crate) async fn probe_http(&self) -> Result<String> {
@@ -69,7 +66,7 @@ impl Connection {
     }
 
     /// No endpoint can name another host, which would get the connection's headers.
-    fn endpoint(&self, endpoint: &str) -> Result<Url> {
+    pub(crate) fn endpoint(&self, endpoint: &str) -> Result<Url> {
         let mut url = self.address()?;
         let (path, query) = endpoint.split_once('?').map_or((endpoint, None), |(path, query)| (path, Some(query)));
         if !path.is_empty() {
@@ -95,6 +92,14 @@ pub(crate) fn client() -> Result<Client> {
     // A redirect would hand the message and its headers to someone else.
     let client = icebrew_io::http_client().redirect(reqwest::redirect::Policy::none()).build();
     client.map_err(|error| HookError::Invalid(describe(&error)))
+}
+
+pub(crate) async fn text_of(mut answer: reqwest::Response) -> Result<String> {
+    let mut body = Vec::new();
+    while let Some(chunk) = answer.chunk().await.map_err(unanswered)?.filter(|_| body.len() < MAX_ANSWER_BYTES) {
+        body.extend(chunk);
+    }
+    Ok(String::from_utf8_lossy(&body).into_owned())
 }
 
 fn unanswered(error: reqwest::Error) -> HookError {

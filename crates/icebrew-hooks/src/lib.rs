@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod connection;
+mod courier;
 mod http;
 mod message;
 mod metrics;
@@ -9,6 +10,7 @@ mod ssh;
 mod storage;
 
 pub use connection::{Connection, ConnectionKind};
+pub use courier::Courier;
 pub use http::{Answer, Request};
 pub use message::Message;
 pub use metrics::{Gauge, MetricsServer, exposition};
@@ -27,6 +29,8 @@ pub enum HookError {
         /// How long the receiver asked to be left alone.
         retry_after: Option<std::time::Duration>,
     },
+    #[error("`{endpoint}` answered {status}: {text}")]
+    Refused { endpoint: String, status: u16, text: String },
     #[error("could not reach {0}")]
     Unreachable(String, #[source] std::io::Error),
     #[error("{0}")]

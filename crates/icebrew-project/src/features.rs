@@ -9,7 +9,7 @@ use icebrew_features::{
 use icebrew_table::AsOf;
 
 use crate::quality::Inspector;
-use crate::state::Ledger;
+use crate::state::{Ledger, TrainingSets};
 use crate::{Project, ProjectError, Result};
 
 impl Project {
@@ -48,14 +48,15 @@ impl Project {
 
     /// Tags the manifest's snapshots, and returns it with the definitions that they were built from.
     pub async fn pin(&self, manifest: &Manifest) -> Result<Manifest> {
-        let (store, mut manifest) = (self.features(), manifest.clone());
-        store.pin(&manifest).await?;
-        for pinned in &mut manifest.sets {
+        let (store, mut defined) = (self.features(), manifest.clone());
+        store.pin(manifest).await?;
+        for pinned in &mut defined.sets {
             let set = store.set(&pinned.name).await?.as_of(&AsOf::Snapshot(pinned.snapshot_id))?;
+            TrainingSets::add(&set.table, manifest, pinned).await?;
             let ledger = if set.is_computed() { Ledger::of(Some(&set.table)).await? } else { Ledger::default() };
             pinned.definition = ledger.definition.map(|definition| serde_json::json!(definition));
         }
-        Ok(manifest)
+        Ok(defined)
     }
 
     /// Like [`FeatureStore::drop_set`]. It also refuses a set that is checked, and unless `force`, one that is online.

@@ -126,7 +126,8 @@ impl Graph {
         Suggestion::nearest(name, self.nodes.keys().map(ToString::to_string))
     }
 
-    async fn compile_features(&self, project: &Project, name: TableName, set: &FeatureSetSpec) -> Result<Node> {
+    /// The inputs of the set `name`, with their columns and no rows.
+    pub(crate) async fn empty_inputs(&self, project: &Project, name: &TableName, set: &FeatureSetSpec) -> Result<Inputs> {
         let invalid = |problem: String| project.invalid(&name.to_string(), problem);
         let mut inputs = Inputs::new();
         for (input, _) in set.windows() {
@@ -144,7 +145,12 @@ impl Graph {
             let rows = project.engine().read_files(schema, Vec::new())?;
             inputs.insert(input.clone(), Input::new(rows, self.timeline(&input)));
         }
-        let layout = set.layout(project.engine(), &inputs).await.map_err(|error| invalid(describe(&error)))?;
+        Ok(inputs)
+    }
+
+    async fn compile_features(&self, project: &Project, name: TableName, set: &FeatureSetSpec) -> Result<Node> {
+        let layout = set.layout(project.engine(), &self.empty_inputs(project, &name, set).await?).await;
+        let layout = layout.map_err(|error| project.invalid(&name.to_string(), describe(&error)))?;
         Ok(Node {
             name,
             kind: Kind::Features(set.clone().into()),

@@ -9,6 +9,7 @@ use icebrew_io::Storage;
 use icebrew_table::{Engine, Settings};
 use serde::Serialize;
 
+use crate::file::render::entry;
 use crate::graph::ACTIONS;
 use crate::{Project, ProjectError, Result, file_error};
 
@@ -16,6 +17,9 @@ use crate::{Project, ProjectError, Result, file_error};
 pub struct ParserUse {
     pub name: String,
     pub definition: Attribute,
+    /// In HOCON. One that is written in Rust has none.
+    #[serde(skip)]
+    pub text: Option<String>,
     /// Each `ACTION.COLUMN` that it gives or is an input of.
     pub used_by: Vec<String>,
 }
@@ -32,7 +36,8 @@ impl Project {
         }
         let describe = |name: &str| {
             let users = columns.iter().filter(|(_, parsers)| parsers.contains(name)).map(|(column, _)| column.clone());
-            Ok(ParserUse { name: name.to_owned(), definition: registry.attribute(name)?, used_by: users.collect() })
+            let text = self.file.parsers.get(name).map(|it| self.masked(&entry("parsers", name, &serde_json::json!(it))));
+            Ok(ParserUse { text, name: name.to_owned(), definition: registry.attribute(name)?, used_by: users.collect() })
         };
         registry.parser_names().map(describe).collect()
     }

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use datafusion::prelude::DataFrame;
 use icebrew_actions::{KafkaSpec, Registry};
-use icebrew_core::{Day, check_name, check_versioned_name, describe};
+use icebrew_core::{Day, Secret, check_name, check_versioned_name, describe};
 use icebrew_io::{Storage, resolve};
 use icebrew_table::{Engine, Settings, SqlSession, TableName, Warehouse, column, within_days};
 
@@ -15,7 +15,10 @@ use crate::{Days, ProjectError, Result, file_error};
 pub struct Project {
     pub(crate) folder: PathBuf,
     pub(crate) file: ProjectFile,
-    texts: Texts,
+    pub(crate) texts: Texts,
+    variables: Vec<(String, Secret)>,
+    /// What the caller registered.
+    code: Registry,
     pub(crate) registry: Registry,
     pub(crate) warehouse: Warehouse,
 }
@@ -26,13 +29,27 @@ impl Project {
     }
 
     /// Opens a project that also has the parsers and actions of `registry`. It writes nothing.
-    pub async fn open_with(folder: impl AsRef<Path>, mut registry: Registry) -> Result<Self> {
+    pub async fn open_with(folder: impl AsRef<Path>, registry: Registry) -> Result<Self> {
         let folder = folder.as_ref();
         let folder = folder.canonicalize().map_err(|cause| match cause.kind() {
             std::io::ErrorKind::NotFound => ProjectError::NoProject(folder.to_owned()),
             _ => file_error("open", folder)(cause),
         })?;
-        let (file, texts) = ProjectFile::load(&Storage::new()?, &folder).await?;
+        Self::of_texts(Texts::read(&Storage::new()?, &folder).await?, folder, registry)
+    }
+
+    /// The project as its files are now.
+    pub async fn reopened(&self) -> Result<Self> {
+        Self::open_with(&self.folder, self.code.clone()).await
+    }
+
+    /// The project as it would be with `text` in a file under `definitions/`.
+    pub(crate) fn with_file(&self, name: &str, text: String) -> Result<Self> {
+        Self::of_texts(self.texts.with(name, text), self.folder.clone(), self.code.clone())
+    }
+
+    fn of_texts(texts: Texts, folder: PathBuf, code: Registry) -> Result<Self> {
+        let (file, mut registry) = (ProjectFile::parse(&texts, &folder)?, code.clone());
         check_entries(&file, &mut registry).map_err(|(key, problem)| texts.invalid(&key, problem))?;
 
         let location = match file.warehouse.as_deref().unwrap_or("warehouse") {
@@ -51,7 +68,7 @@ impl Project {
         let catalog =
             file.catalog.open(&folder, &storage).map_err(|error| texts.invalid("catalog", describe(&error)))?;
         let warehouse = Warehouse::new(Engine::new(storage, settings)?, catalog, location);
-        let project = Self { folder, file, texts, registry, warehouse };
+        let project = Self { variables: texts.variables(), folder, file, texts, code, registry, warehouse };
         if !project.file.dags.is_empty() {
             project.checked_dags()?;
         }
@@ -127,6 +144,16 @@ impl Project {
         self.warehouse.engine()
     }
 
+    /// `text` with `${NAME}` in place of each value from the environment that is long enough to be a secret.
+    pub(crate) fn masked(&self, text: &str) -> String {
+        const SHORTEST_SECRET: usize = 8;
+        let secrets = self.variables.iter().filter(|(_, value)| value.expose().len() >= SHORTEST_SECRET);
+        secrets.fold(text.to_owned(), |text, (name, value)| {
+            let (quoted, mask) = (serde_json::Value::from(value.expose()).to_string(), format!("${{{name}}}"));
+            text.replace(&quoted[1..quoted.len() - 1], &mask).replace(value.expose(), &mask)
+        })
+    }
+
     /// An error in the project file, at `key`.
     pub(crate) fn invalid(&self, key: &str, problem: impl ToString) -> ProjectError {
         self.texts.invalid(key, problem)
@@ -172,5 +199,6 @@ fn check_entries(file: &ProjectFile, registry: &mut Registry) -> Result<(), (Str
     for (name, alert) in &file.alerts {
         alert.problem(file).map_or(Ok(()), |problem| Err((format!("alerts.{name}"), problem)))?;
     }
+    file.check_catalogs()?;
     file.checks.iter().try_for_each(|(name, suite)| at("checks", name, suite.check()))
 }

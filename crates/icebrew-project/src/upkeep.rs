@@ -8,7 +8,7 @@ use icebrew_table::{Maintenance, Table, TableName};
 use serde::Serialize;
 
 use crate::run::lock;
-use crate::state::{Holds, Ledger};
+use crate::state::{Holds, LINES_FOLDER, Ledger, TrainingSets};
 use crate::{Progress, Project, Result};
 
 #[derive(Clone, Debug, Serialize)]
@@ -65,8 +65,8 @@ impl Project {
 async fn remove_unused_records(table: &Table, dry_run: bool) -> Result<Removal> {
     let storage = table.storage();
     let mut files = storage.list(&storage.identity(&Ledger::folder(table))).await?;
-    // These caches replace their own files.
-    let caches = [icebrew_features::PARTIALS_FOLDER, icebrew_quality::STATES_FOLDER].map(Some);
+    // These folders replace their own files.
+    let caches = [icebrew_features::PARTIALS_FOLDER, icebrew_quality::STATES_FOLDER, LINES_FOLDER].map(Some);
     files.retain(|file| !caches.contains(&file.location.rsplit('/').nth(1)));
     // A younger one may belong to a run on another machine.
     files.retain(|file| file.modified.elapsed().is_ok_and(|age| age >= ORPHAN_AGE));
@@ -74,7 +74,7 @@ async fn remove_unused_records(table: &Table, dry_run: bool) -> Result<Removal> 
         let used = Ledger::files_in_use(table)
             .await?
             .into_iter()
-            .chain([Holds::location(table), crate::quality::alert_location(table)]);
+            .chain([Holds::location(table), TrainingSets::location(table), crate::quality::alert_location(table)]);
         let used: HashSet<_> = used.map(|file| storage.identity(&file)).collect();
         files.retain(|file| !used.contains(&file.location));
     }

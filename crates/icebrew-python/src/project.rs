@@ -64,7 +64,8 @@ impl Project {
         let options: CheckOptions = from_json(options)?;
         let report = wait(py, async || Ok(self.0.check(&options).await?))?;
         let text = output::quality::check_table(&report.results)
-            + &output::quality::alert_warnings(&report.undelivered_alerts);
+            + &output::quality::alert_warnings(&report.undelivered_alerts)
+            + &report.notes.iter().map(|note| format!("note: {note}\n")).collect::<String>();
         Ok((!report.results.iter().any(|result| result.blocks()), (json!(report).to_string(), text)))
     }
 

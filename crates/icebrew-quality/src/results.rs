@@ -12,6 +12,7 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{ExprFunctionExt, lit};
 use datafusion::prelude::DataFrame;
+use futures::TryStreamExt;
 use icebrew_core::{Day, Zone};
 use icebrew_table::{Layout, column, iceberg_schema, timestamp_type};
 use indexmap::IndexMap;
@@ -64,7 +65,7 @@ pub struct CheckResult {
 }
 
 /// JSON has no NaN or infinity, and null would read as no value.
-fn number_or_text<S: serde::Serializer>(value: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn number_or_text<S: serde::Serializer>(value: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
     match value {
         Some(odd) if !odd.is_finite() => odd.to_string().replace("inf", "Infinity").serialize(serializer),
         value => value.serialize(serializer),
@@ -171,29 +172,37 @@ pub fn results_layout() -> Result<Layout> {
 
 pub(crate) struct Stored {
     pub(crate) checked_at: i64,
-    /// Without its bounds, message, bins and samples.
+    /// Without its bins, and its bounds as text.
     pub(crate) result: CheckResult,
 }
 
+/// Without messages and samples.
 pub(crate) async fn stored_results(rows: DataFrame) -> Result<Vec<Stored>> {
+    let mut all = Vec::new();
+    each_stored(rows, false, |stored| all.push(stored)).await.map(|()| all)
+}
+
+pub(crate) async fn each_stored(rows: DataFrame, with_details: bool, mut take: impl FnMut(Stored)) -> Result<()> {
     fn parsed<T: DeserializeOwned + Default>(text: Option<String>) -> T {
         T::deserialize(IntoDeserializer::<serde::de::value::Error>::into_deserializer(text.unwrap_or_default()))
             .unwrap_or_default()
     }
-    let (texts, numbers) =
-        (["suite", "subject", "measure", "level", "metric", "status", "accepted"], ["checked_at", "day", "last_day"]);
-    let mut stored = Vec::new();
-    for batch in rows.select(itertools::chain!(texts, numbers, ["value"]).map(column))?.collect().await? {
+    let mut texts = vec!["suite", "subject", "measure", "level", "metric", "status", "accepted"];
+    texts.extend(["message", "samples"].into_iter().filter(|_| with_details));
+    let (numbers, reals) = (["checked_at", "day", "last_day"], ["value", "lower_bound", "upper_bound"]);
+    let mut batches = rows.select(itertools::chain!(texts.clone(), numbers, reals).map(column))?.execute_stream().await?;
+    while let Some(batch) = batches.try_next().await? {
         let typed = |names: &[&str], data_type| {
             names.iter().map(|name| cast(&batch[*name], &data_type)).collect::<Result<Vec<_>, _>>()
         };
-        let (texts, numbers, values) = (
+        let (texts, numbers, reals) = (
             typed(&texts, DataType::Utf8)?,
             typed(&numbers, DataType::Int64)?,
-            batch["value"].as_primitive::<Float64Type>(),
+            reals.map(|name| batch[name].as_primitive::<Float64Type>()),
         );
-        for (row, value) in values.iter().enumerate() {
-            let text = |at: usize| texts[at].is_valid(row).then(|| texts[at].as_string::<i32>().value(row).to_owned());
+        for row in 0..batch.num_rows() {
+            let text = |at: usize| Some(texts.get(at).filter(|all| all.is_valid(row))?.as_string::<i32>().value(row).to_owned());
+            let [value, lower_bound, upper_bound] = reals.map(|all| all.is_valid(row).then(|| all.value(row)));
             let number =
                 |at: usize| numbers[at].is_valid(row).then(|| numbers[at].as_primitive::<Int64Type>().value(row));
             let [suite, subject, measure] = [0, 1, 2].map(|at| text(at).unwrap_or_default());
@@ -210,12 +219,16 @@ pub(crate) async fn stored_results(rows: DataFrame) -> Result<Vec<Stored>> {
                 status,
                 accepted,
                 value,
+                lower_bound,
+                upper_bound,
+                message: text(7),
+                samples: text(8).and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
                 ..CheckResult::default()
             };
-            stored.push(Stored { checked_at: number(0).unwrap_or(0), result });
+            take(Stored { checked_at: number(0).unwrap_or(0), result });
         }
     }
-    Ok(stored)
+    Ok(())
 }
 
 /// From rows of `quality.results`: each constraint's latest result for its newest day, with when it was checked.

@@ -112,6 +112,7 @@ pub struct ActionSpec {
     #[serde(default)]
     pub retired: bool,
     pub description: Option<String>,
+    pub owner: Option<String>,
 }
 
 impl Action for ActionSpec {
@@ -180,6 +181,15 @@ impl ActionDefinition {
                 .within
                 .map_or(0, |within| within.micros().unsigned_abs().div_ceil(SHORTEST_DAY) as i32),
         )
+    }
+
+    /// A column that gives a row per element of an array, where no column of the `dedup` key tells these rows apart.
+    pub fn column_lost_to_dedup(&self) -> Option<&String> {
+        let arrays = |attribute: &Attribute| attribute.parts().into_iter().filter_map(exploded_array).collect::<Vec<_>>();
+        let key = self.dedup.as_ref()?.key.iter().filter_map(|name| self.columns.get(name));
+        let keyed: Vec<_> = key.flat_map(arrays).collect();
+        let is_lost = |array: &Vec<Step>| !keyed.iter().any(|keyed| keyed.starts_with(array));
+        self.columns.iter().find(|(_, attribute)| arrays(attribute).iter().any(is_lost)).map(|(name, _)| name)
     }
 
     /// Why adding `column` to the other columns could add or reject rows, if it could.

@@ -112,6 +112,11 @@ pub struct Attribute {
 }
 
 impl Attribute {
+    /// The JSON paths that it and its inputs read.
+    pub fn paths(&self) -> Vec<String> {
+        self.parts().into_iter().filter_map(|part| part.parser.path.clone()).collect()
+    }
+
     /// This attribute and all that it is computed from.
     pub(crate) fn parts(&self) -> Vec<&Self> {
         std::iter::once(self).chain(self.inputs.values().flat_map(Self::parts)).collect()

@@ -27,7 +27,7 @@ pub(super) fn project_file(files: &[RawFile], survey: &Survey, roles: &Roles) ->
                 .or_insert_with(|| type_of(value));
         }
     }
-    let names = column_names(survey, roles, types.keys().copied());
+    let names = column_names(survey, Some(roles.time), types.keys().copied());
     let shared: Vec<_> =
         types.keys().copied().filter(|path| paths_by_type.values().all(|paths| paths.contains(path))).collect();
     let columns = |paths: &mut dyn Iterator<Item = &usize>, indent: &str| {
@@ -74,7 +74,7 @@ pub(super) fn project_file(files: &[RawFile], survey: &Survey, roles: &Roles) ->
 }
 
 /// An event's own values, after those of the line around it.
-fn attributes<'a>(survey: &'a Survey, event: &'a Record) -> impl Iterator<Item = &'a (usize, Value)> {
+pub(super) fn attributes<'a>(survey: &'a Survey, event: &'a Record) -> impl Iterator<Item = &'a (usize, Value)> {
     let outer = event.array.iter().flat_map(move |(each, line)| {
         let is_the_array = move |path: usize| {
             survey.paths.get_index(path).is_some_and(|(text, _)| each.strip_suffix("[*]") == Some(text))
@@ -84,7 +84,7 @@ fn attributes<'a>(survey: &'a Survey, event: &'a Record) -> impl Iterator<Item =
     outer.chain(&event.values)
 }
 
-fn type_of(value: &Value) -> ValueType {
+pub(super) fn type_of(value: &Value) -> ValueType {
     match value {
         Value::Bool(_) => ValueType::Boolean,
         Value::Number(number) if number.is_i64() => ValueType::Long,
@@ -106,7 +106,7 @@ fn type_of(value: &Value) -> ValueType {
 }
 
 /// The narrowest type that reads both.
-fn widen(known: &ValueType, other: ValueType) -> ValueType {
+pub(super) fn widen(known: &ValueType, other: ValueType) -> ValueType {
     use ValueType::{Double, Json, List, Long};
     match (known, other) {
         (known, other) if *known == other => other,
@@ -117,7 +117,7 @@ fn widen(known: &ValueType, other: ValueType) -> ValueType {
     }
 }
 
-fn column_names(survey: &Survey, roles: &Roles, paths: impl Iterator<Item = usize> + Clone) -> BTreeMap<usize, String> {
+pub(super) fn column_names(survey: &Survey, time: Option<usize>, paths: impl Iterator<Item = usize> + Clone) -> BTreeMap<usize, String> {
     let name = |path: usize, short: bool| {
         let known = &survey.paths[path];
         let words = &known.words[usize::from(known.array.is_some() && known.words.len() > 1)..];
@@ -127,10 +127,10 @@ fn column_names(survey: &Survey, roles: &Roles, paths: impl Iterator<Item = usiz
     };
     let short_names = paths.clone().counts_by(|path| name(path, true));
     let mut taken = HashSet::from([icebrew_core::ARRIVAL_DAY.to_owned()]);
-    let time_first = paths.sorted_by_key(|path| *path != roles.time);
+    let time_first = paths.sorted_by_key(|&path| Some(path) != time);
     time_first
         .map(|path| {
-            let wanted = if path == roles.time {
+            let wanted = if Some(path) == time {
                 "event_time".to_owned()
             } else {
                 name(path, short_names[&name(path, true)] == 1)
@@ -141,7 +141,7 @@ fn column_names(survey: &Survey, roles: &Roles, paths: impl Iterator<Item = usiz
 }
 
 /// `text` in snake case, as a name that needs no quotes in SQL or HOCON.
-fn identifier(text: &str) -> String {
+pub fn identifier(text: &str) -> String {
     let mut spaced = String::new();
     for (before, char) in std::iter::once(' ').chain(text.chars()).tuple_windows() {
         spaced.extend((before.is_ascii_lowercase() && char.is_ascii_uppercase()).then_some(' '));

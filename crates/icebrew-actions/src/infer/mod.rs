@@ -1,5 +1,6 @@
 //! Drafts a project file from a sample of raw events.
 
+mod discover;
 mod draft;
 mod roles;
 mod survey;
@@ -7,6 +8,8 @@ mod survey;
 use icebrew_table::Engine;
 use serde_json::Value;
 
+pub use self::discover::{Discovery, FoundAttribute};
+pub use self::draft::identifier;
 use crate::read::{Chunk, FileReader, WantedColumns};
 use crate::{ActionError, RawFile, Result};
 
@@ -20,7 +23,10 @@ pub async fn infer(engine: &Engine, files: Vec<RawFile>) -> Result<String> {
         let mut survey = survey::Survey::default();
         let sampled: Vec<_> = files.iter().enumerate().step_by(files.len().div_ceil(SAMPLE_FILES).max(1)).collect();
         for &(number, file) in &sampled {
-            sample(&engine, file, SAMPLE_BYTES / sampled.len(), |event| survey.add(number, &event))?;
+            read_lines(&engine, file, SAMPLE_BYTES / sampled.len(), |line| {
+                as_event(line).inspect(|event| survey.add(number, event));
+                true
+            })?;
         }
         if survey.records.is_empty() {
             return Err(ActionError::CannotInfer("no line of the files is a JSON object".to_owned()));
@@ -31,14 +37,17 @@ pub async fn infer(engine: &Engine, files: Vec<RawFile>) -> Result<String> {
     .await?
 }
 
-fn sample(engine: &Engine, file: &RawFile, bytes: usize, mut take: impl FnMut(Value)) -> Result<()> {
+/// Reads about `bytes` of lines, or until `take` returns false. Returns how many bytes that was.
+fn read_lines(engine: &Engine, file: &RawFile, bytes: usize, mut take: impl FnMut(&[u8]) -> bool) -> Result<usize> {
     let (mut reader, mut chunk) = (FileReader::open(engine, file, &WantedColumns::default())?, Chunk::default());
     let (mut more, mut read) = (true, 0);
     while more && read < bytes {
-        more = reader.read(&mut chunk)?;
+        more = reader.read(&mut chunk)? & chunk.lines().all(|(_, line)| take(line));
         read += chunk.text.len();
-        let events = chunk.lines().filter_map(|(_, line)| serde_json::from_slice::<Value>(line).ok());
-        events.filter(Value::is_object).for_each(&mut take);
     }
-    Ok(())
+    Ok(read)
+}
+
+fn as_event(line: &[u8]) -> Option<Value> {
+    serde_json::from_slice(line).ok().filter(Value::is_object)
 }

@@ -14,6 +14,11 @@ pub struct Literal(Option<String>);
 impl Literal {
     pub const NULL: Self = Self(None);
 
+    /// `None` for null.
+    pub fn text(&self) -> Option<&str> {
+        self.0.as_deref()
+    }
+
     /// The text, if only that very string equals it.
     pub(crate) fn plain_text(&self) -> Option<&str> {
         self.0.as_deref().filter(|text| self.boolean().is_none() && Number::parse(text).is_none())

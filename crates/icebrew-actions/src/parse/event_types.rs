@@ -24,24 +24,12 @@ pub(super) struct EventTypes {
 
 impl EventTypes {
     pub(super) fn new(actions: &[StagedAction], trie: &mut Trie) -> Result<Self> {
-        let names = |action: &'_ StagedAction, path: &str| -> Option<Vec<String>> {
-            action
-                .definition
-                .matches
-                .get(path)?
-                .iter()
-                .map(|value| Literal::plain_text(value).map(str::to_owned))
-                .collect()
-        };
-        let paths = actions.iter().flat_map(|action| action.definition.matches.keys()).unique();
-        let uses = |path: &str| actions.iter().filter(|action| names(action, path).is_some()).count();
-        let path = paths.filter(|path| uses(path) > 0).max_by_key(|path| (uses(path), path.contains("event")));
-
+        let path = type_path(actions.iter().map(|action| &action.definition));
         let steps = path.map(|path| parse_path(path)).transpose()?.unwrap_or_default();
         let nodes = trie.add(&steps);
         let arrays: Vec<_> =
             steps.iter().zip(&nodes).filter(|(step, _)| **step == Step::Each).map(|(_, &node)| node).collect();
-        let wanted: Vec<_> = actions.iter().map(|action| names(action, path?).filter(|_| arrays.is_empty())).collect();
+        let wanted: Vec<_> = actions.iter().map(|action| names(&action.definition, path?).filter(|_| arrays.is_empty())).collect();
         let candidates = |name: Option<&String>| {
             wanted
                 .iter()
@@ -91,6 +79,17 @@ impl EventTypes {
             *counts.entry(name.clone()).or_default() += self.entries[entry].0;
         }
     }
+}
+
+/// The path at which most of `actions` match a name.
+pub fn type_path<'a>(actions: impl Iterator<Item = &'a ActionDefinition> + Clone) -> Option<&'a String> {
+    let paths = actions.clone().flat_map(|action| action.matches.keys()).unique();
+    let uses = |path: &str| actions.clone().filter(|action| names(action, path).is_some()).count();
+    paths.filter(|path| uses(path) > 0).max_by_key(|path| (uses(path), path.contains("event")))
+}
+
+fn names(action: &ActionDefinition, path: &str) -> Option<Vec<String>> {
+    action.matches.get(path)?.iter().map(|value| value.plain_text().map(str::to_owned)).collect()
 }
 
 /// A note for each event type that no action names, though one names it with other case, spacing or punctuation.

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::compile::CompiledAction;
 pub use self::counts::{ActionCounts, FileCounts, LineCounts};
-pub use self::event_types::near_misses;
+pub use self::event_types::{near_misses, type_path};
 pub use self::preview::{Glance, Preview};
 pub use self::rejects::{Reject, rejects_layout, rejects_partitions};
 use self::worker::Job;

@@ -34,19 +34,25 @@ pub struct Glance {
 impl ParseStage {
     /// Parses the files for the stage's one action, and writes nothing. Keeps at most `limit` rows and rejects.
     pub async fn preview(self, engine: &Engine, registry: &Registry, limit: usize) -> Result<Preview> {
-        let Glance { rows, rejects, mut counts, notes } = self.glance(engine, registry, limit, limit).await?;
+        self.preview_start(engine, registry, limit, usize::MAX).await
+    }
+
+    /// Like [`ParseStage::preview`], for about the first `bytes` of text.
+    pub async fn preview_start(self, engine: &Engine, registry: &Registry, limit: usize, bytes: usize) -> Result<Preview> {
+        let Glance { rows, rejects, mut counts, notes } = self.glance(engine, registry, limit, limit, bytes).await?;
         let [rows] = &rows[..] else { return invalid("a preview takes one action") };
         let rows = rows.project(&Vec::from_iter(0..rows.num_columns() - 1))?;
         Ok(Preview { rows, rejects, notes, lines: counts.lines, counts: counts.actions.remove(&0).unwrap_or_default() })
     }
 
-    /// Parses the files in memory, on one core.
+    /// Parses the files, or about their first `bytes_left`, in memory, on one core.
     pub async fn glance(
         self,
         engine: &Engine,
         registry: &Registry,
         most_rows: usize,
         most_rejects: usize,
+        mut bytes_left: usize,
     ) -> Result<Glance> {
         let plan = Plan::new(self, engine, registry)?;
         let readers = ReaderPool::new(engine.clone(), plan.stage.files.clone(), plan.wanted_columns());
@@ -54,7 +60,8 @@ impl ParseStage {
             let (mut parser, mut chunk, mut counts) =
                 (ChunkParser::new(&plan), Chunk::default(), FileCounts::default());
             let (mut kept, mut rejects) = (vec![(Vec::new(), most_rows); plan.actions.len()], Vec::new());
-            while readers.read(&mut chunk)? {
+            while bytes_left > 0 && readers.read(&mut chunk)? {
+                bytes_left = bytes_left.saturating_sub(chunk.text.len());
                 let mut parsed = parser.parse(&chunk)?;
                 counts.merge(parsed.counts);
                 for (action, batch) in parsed.batches {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use arrow::json::writer::JsonArray;
-use icebrew::actions::{Attribute, Preview};
+use icebrew::actions::{Preview};
 use icebrew::project::{DayState, DayStatus, ParserUse, RunReport, TableReport, day_ranges, held_table};
 use icebrew::quality::Status;
 use itertools::Itertools;
@@ -108,9 +108,6 @@ pub fn run_messages(report: &RunReport, dry_run: bool) -> String {
 }
 
 pub(crate) fn parser_table(parsers: &[ParserUse]) -> String {
-    fn paths(attribute: &Attribute) -> Vec<&String> {
-        attribute.parser.path.iter().chain(attribute.inputs.values().flat_map(paths)).collect()
-    }
     let line = |parser: &ParserUse| {
         let declared = &parser.definition.parser;
         let computed =
@@ -118,7 +115,7 @@ pub(crate) fn parser_table(parsers: &[ParserUse]) -> String {
         let users = if parser.used_by.is_empty() { "nobody".to_owned() } else { parser.used_by.join("\n") };
         vec![
             parser.name.clone(),
-            paths(&parser.definition).iter().join("\n"),
+            parser.definition.paths().join("\n"),
             declared.value_type.iter().join(""),
             computed.to_owned(),
             users,

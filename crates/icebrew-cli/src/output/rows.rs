@@ -2,20 +2,18 @@
 
 use std::io::{BufWriter, Write, stdout};
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Schema};
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use arrow::json::writer::{JsonArray, JsonFormat, LineDelimited};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
 use clap::ValueEnum;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::prelude::DataFrame;
 use futures::StreamExt;
 use icebrew::io::{Storage, is_url};
-use icebrew::table::{TableError, write_parquet};
+use icebrew::table::{TableError, csv_text, write_parquet};
 use itertools::Itertools;
 
 use crate::Usage;
@@ -109,9 +107,7 @@ async fn write(mut batches: Batches, format: Format, out: impl Write + Send) -> 
             let mut batch = Some(RecordBatch::new_empty(schema));
             let mut with_header = true;
             while let Some(rows) = batch {
-                let mut writer = arrow::csv::WriterBuilder::new().with_header(with_header).build(Vec::new());
-                writer.write(&for_csv(&rows)?)?;
-                out.write_all(&writer.into_inner())?;
+                out.write_all(&csv_text(&rows, with_header)?)?;
                 (batch, with_header) = (batches.next().await?, false);
             }
         }
@@ -165,27 +161,6 @@ pub(super) fn table(schema: &Schema, lines: Vec<Vec<String>>) -> String {
 }
 
 pub(super) fn cells(batch: &RecordBatch) -> Result<Vec<Vec<String>>> {
-    let options = FormatOptions::new().with_null("NULL");
-    let columns: Vec<_> =
-        batch.columns().iter().map(|values| ArrayFormatter::try_new(values, &options)).try_collect()?;
-    Ok((0..batch.num_rows()).map(|row| columns.iter().map(|column| column.value(row).to_string()).collect()).collect())
-}
-
-/// Nested values become text. Text that a spreadsheet would run as a formula gets a leading `'`.
-fn for_csv(batch: &RecordBatch) -> Result<RecordBatch> {
-    let defuse = |text: String| {
-        let is_formula =
-            text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.len() > 1 && text.parse::<f64>().is_err();
-        if is_formula { format!("'{text}") } else { text }
-    };
-    let column = |values: &ArrayRef| -> Result<ArrayRef> {
-        let data_type = values.data_type();
-        if !data_type.is_string() && !data_type.is_nested() && !matches!(data_type, DataType::Dictionary(..)) {
-            return Ok(Arc::clone(values));
-        }
-        let texts = ArrayFormatter::try_new(values, &FormatOptions::new())?;
-        Ok(Arc::new(StringArray::from_iter_values((0..values.len()).map(|row| defuse(texts.value(row).to_string())))))
-    };
-    let columns: Vec<_> = batch.columns().iter().map(column).try_collect()?;
-    Ok(RecordBatch::try_from_iter(batch.schema_ref().fields().iter().map(|field| field.name()).zip(columns))?)
+    let text = |cell: Option<String>| cell.unwrap_or_else(|| "NULL".to_owned());
+    Ok(icebrew::table::cells(batch)?.into_iter().map(|row| row.into_iter().map(text).collect()).collect())
 }

@@ -48,7 +48,7 @@ pub struct FeatureSet {
 }
 
 impl FeatureSet {
-    pub(super) fn of(table: Table, declared: Option<&FeatureSetSpec>) -> Result<Self> {
+    pub fn of(table: Table, declared: Option<&FeatureSetSpec>) -> Result<Self> {
         let Some(record) = table.carried_value(RECORD) else {
             return unusable(format!("`{}` has no stored features yet", table.name()));
         };
@@ -162,7 +162,7 @@ impl FeatureSetSpec {
         })
     }
 
-    pub(super) fn doc_of(&self, column: &str) -> Option<&String> {
+    pub fn doc_of(&self, column: &str) -> Option<&String> {
         self.docs.iter().find(|(name, _)| name.eq_ignore_ascii_case(column)).map(|(_, doc)| doc)
     }
 

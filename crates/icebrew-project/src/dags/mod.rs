@@ -46,17 +46,30 @@ impl Project {
 
     /// A scheduler with the project's `scheduler` settings. It creates its state if there is none.
     pub async fn scheduler(&self, pipeline: Pipeline) -> Result<Scheduler> {
-        let SchedulerSettings { url, password, path, slots, lease } = &self.file.scheduler;
-        let store = match (url, path) {
-            (Some(_), Some(_)) => {
-                return Err(self.invalid("scheduler.path", "it is for SQLite, and `url` for PostgreSQL"));
-            }
-            (Some(url), _) => Store::postgres(url, password.as_ref()).await,
-            (_, path) => Store::sqlite(self.folder.join(path.as_deref().unwrap_or("warehouse/scheduler.db"))).await,
-        };
-        let scheduler = Scheduler::new(pipeline, store.map_err(|error| self.placed(error))?)?;
+        let SchedulerSettings { slots, lease, .. } = &self.file.scheduler;
+        let scheduler = Scheduler::new(pipeline, self.run_store().await?)?;
         let scheduler = slots.iter().copied().fold(scheduler, Scheduler::with_slots);
         Ok(lease.iter().map(|lease| lease.duration()).fold(scheduler, Scheduler::with_lease))
+    }
+
+    /// The state of the DAGs' runs. It is `None` where that is a file that no scheduler has made yet.
+    pub async fn existing_runs(&self) -> Result<Option<Store>> {
+        let exists = self.file.scheduler.url.is_some() || self.runs_file().exists();
+        Ok(if exists { Some(self.run_store().await?) } else { None })
+    }
+
+    async fn run_store(&self) -> Result<Store> {
+        let SchedulerSettings { url, password, path, .. } = &self.file.scheduler;
+        let store = match (url, path) {
+            (Some(_), Some(_)) => return Err(self.invalid("scheduler.path", "it is for SQLite, and `url` for PostgreSQL")),
+            (Some(url), _) => Store::postgres(url, password.as_ref()).await,
+            _ => Store::sqlite(self.runs_file()).await,
+        };
+        store.map_err(|error| self.placed(error))
+    }
+
+    fn runs_file(&self) -> PathBuf {
+        self.folder.join(self.file.scheduler.path.as_deref().unwrap_or("warehouse/scheduler.db"))
     }
 
     /// Writes Airflow's files for the DAGs `names`, or with none for all. `seen_at` is the project's folder as Airflow's

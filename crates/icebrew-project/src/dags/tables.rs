@@ -45,6 +45,7 @@ impl Tables for ProjectTables {
         let days = Days { from: Some(*days.start()), to: Some(*days.end()) };
         let options = CheckOptions { suites, days, ..CheckOptions::default() };
         let report = self.apart(async move |project| Ok(project.check(&options).await?)).await?;
+        report.notes.iter().for_each(|note| log.line(&format!("note: {note}")));
         log_checks(&report.results, &report.undelivered_alerts, &log);
         fail_on(report.results.iter().filter(|result| result.blocks()).map(check_line))
     }

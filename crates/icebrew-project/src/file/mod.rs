@@ -1,6 +1,7 @@
 //! `icebrew.conf` and the files under `definitions/`.
 
 mod overlays;
+pub(crate) mod render;
 mod texts;
 
 use std::path::Path;
@@ -11,7 +12,7 @@ use icebrew_catalog::CatalogSettings;
 use icebrew_core::Zone;
 use icebrew_features::{FeatureSetSpec, RedisSettings};
 use icebrew_hooks::Connection;
-use icebrew_io::{Storage, StorageSettings};
+use icebrew_io::StorageSettings;
 use icebrew_pipeline::Dag;
 use icebrew_quality::Suite;
 use icebrew_table::{Codec, TableName};
@@ -21,6 +22,7 @@ use serde::{Deserialize, Deserializer};
 
 pub(crate) use self::texts::Texts;
 use crate::Result;
+use crate::catalogs::{OpenLineageSettings, OpenMetadataSettings};
 use crate::dags::SchedulerSettings;
 use crate::quality::AlertSpec;
 
@@ -49,13 +51,14 @@ pub(crate) struct ProjectFile {
     pub(crate) alerts: IndexMap<String, AlertSpec>,
     pub(crate) dags: IndexMap<String, Dag>,
     pub(crate) scheduler: SchedulerSettings,
+    pub(crate) openlineage: Option<OpenLineageSettings>,
+    pub(crate) openmetadata: Option<OpenMetadataSettings>,
     /// Values for `${…}` to pick up.
     templates: IgnoredAny,
 }
 
 impl ProjectFile {
-    pub(crate) async fn load(storage: &Storage, folder: &Path) -> Result<(Self, Texts)> {
-        let texts = Texts::read(storage, folder).await?;
+    pub(crate) fn parse(texts: &Texts, folder: &Path) -> Result<Self> {
         let mut file: Self = hocon::from_value(&texts.merged(folder)?).map_err(|error| texts.explain(&error))?;
         for (name, source) in file.sources.iter_mut().filter(|(_, source)| source.path.is_none()) {
             let Some(kafka) = &mut source.kafka else { continue };
@@ -67,7 +70,7 @@ impl ProjectFile {
             settled.map_err(|error| texts.invalid(&format!("features.{name}.python"), error))?;
         }
         file.connections.values_mut().for_each(|connection| connection.settle_in(folder));
-        Ok((file, texts))
+        Ok(file)
     }
 }
 

@@ -5,20 +5,21 @@ use std::path::Path;
 
 use hocon::{DeserializeError, HoconError, HoconValue, ParseOptions, ScalarType};
 use icebrew_actions::RawFile;
-use icebrew_core::Suggestion;
+use icebrew_core::{Secret, Suggestion};
 use icebrew_io::Storage;
 use icebrew_table::decode_text;
+use itertools::Itertools;
 
 use super::MAIN_FILE;
 use super::overlays::{Document, MAX_NESTING, nesting};
 use crate::{ProjectError, Result, file_error};
 
 /// Each file's name and text. Later files override earlier ones.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Texts(Vec<(String, String)>);
 
 impl Texts {
-    pub(super) async fn read(storage: &Storage, folder: &Path) -> Result<Self> {
+    pub(crate) async fn read(storage: &Storage, folder: &Path) -> Result<Self> {
         if !folder.join(MAIN_FILE).is_file() {
             return Err(ProjectError::NoProject(folder.join(MAIN_FILE)));
         }
@@ -36,6 +37,25 @@ impl Texts {
         };
         let names = [MAIN_FILE.to_owned()].into_iter().chain(definitions.into_iter().map(|file| file.name));
         Ok(Self(names.map(read).collect::<Result<_>>()?))
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(own, _)| own == name).map(|(_, text)| text.as_str())
+    }
+
+    /// With a file under `definitions/` added or replaced.
+    pub(crate) fn with(&self, name: &str, text: String) -> Self {
+        let mut files = self.0.clone();
+        files.retain(|(own, _)| own != name);
+        files.insert(1 + files[1..].partition_point(|(own, _)| own.as_str() < name), (name.to_owned(), text));
+        Self(files)
+    }
+
+    /// The variables of the environment that the files name, with their values.
+    pub(crate) fn variables(&self) -> Vec<(String, Secret)> {
+        let tokens = self.0.iter().filter(|(_, text)| text.contains("${")).flat_map(|(_, text)| hocon::tokenize(text));
+        let names = tokens.flatten().filter_map(|token| Some(token.subst?.segments.iter().map(|it| &it.text).join(".")));
+        names.unique().filter_map(|name| std::env::var(&name).ok().map(|value| (name, value.into()))).collect()
     }
 
     pub(super) fn merged(&self, folder: &Path) -> Result<HoconValue> {

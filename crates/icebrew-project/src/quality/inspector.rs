@@ -140,7 +140,7 @@ impl<'a> Inspector<'a> {
 
 impl Project {
     /// The rows of `quality.results`, once there are any.
-    pub(super) async fn results(&self) -> Result<Option<DataFrame>> {
+    pub(crate) async fn results(&self) -> Result<Option<DataFrame>> {
         let Some(table) = self.warehouse.find(&results_table()).await? else { return Ok(None) };
         Ok(Some(self.engine().read(&table.with_layout(&results_layout()?)?)?))
     }

@@ -1,9 +1,9 @@
-//! The state of a project's checks, for Prometheus.
+//! The state of a project's checks and tables, for Prometheus.
 
 use icebrew_hooks::{Gauge, exposition};
 use icebrew_quality::{CheckResult, Status, newest_results};
 
-use crate::{Project, Result};
+use crate::{Overview, Project, Result, TableInfo};
 
 impl Project {
     /// Each constraint's result for its newest day, in Prometheus's text format.
@@ -37,6 +37,23 @@ impl Project {
                 labels: &["alert"],
                 series: self.file.alerts.keys().map(waiting_for).collect(),
             },
+        ])?)
+    }
+}
+
+impl Overview {
+    /// Each table's size and freshness, in Prometheus's text format.
+    pub fn metrics(&self) -> Result<String> {
+        let gauge = |name, help, value: fn(&TableInfo) -> Option<f64>| {
+            let series = self.tables.values().filter_map(|info| Some((vec![info.name.to_string()], value(info)?)));
+            Gauge { name, help, labels: &["table"], series: series.collect() }
+        };
+        Ok(exposition(&[
+            gauge("icebrew_table_bytes", "The size of its files.", |info| Some(info.bytes? as f64)),
+            gauge("icebrew_table_updated_timestamp_seconds", "Its last commit.", |info| Some(info.updated_at?.timestamp() as f64)),
+            gauge("icebrew_table_failing", "1 if a day is held back, blocked or missing, or its definition changed.", |info| {
+                Some(info.state?.is_failure().into())
+            }),
         ])?)
     }
 }

@@ -39,6 +39,8 @@ pub struct CheckOptions {
 pub struct CheckReport {
     pub results: Vec<CheckResult>,
     pub undelivered_alerts: Vec<Undelivered>,
+    /// What went wrong and failed nothing.
+    pub notes: Vec<String>,
 }
 
 pub(crate) fn results_table() -> TableName {
@@ -49,6 +51,7 @@ impl Project {
     /// Checks what is published, records the results, and sends alerts.
     pub async fn check(&self, options: &CheckOptions) -> Result<CheckReport> {
         let CheckOptions { suites, days, .. } = options;
+        let started = chrono::Utc::now();
         days.check()?;
         if let Some(unknown) = suites.iter().find(|name| !self.file.checks.contains_key(*name)) {
             let nearest = Suggestion::nearest(unknown, self.file.checks.keys());
@@ -63,7 +66,9 @@ impl Project {
             }
         }
         inspector.store().await?;
-        Ok(CheckReport { results: inspector.into_results(), undelivered_alerts: self.send_alerts().await? })
+        let (results, undelivered_alerts) = (inspector.into_results(), self.send_alerts().await?);
+        let notes = self.emit_lineage(started, &[], &results, None).await.into_iter().collect();
+        Ok(CheckReport { results, undelivered_alerts, notes })
     }
 
     /// `suites` share their table or file.
@@ -100,7 +105,7 @@ impl Project {
         Ok(())
     }
 
-    fn suites(&self) -> impl Iterator<Item = Named<'_>> {
+    pub fn suites(&self) -> impl Iterator<Item = (&str, &Suite)> {
         self.file.checks.iter().map(|(name, suite)| (name.as_str(), suite))
     }
 

@@ -59,7 +59,7 @@ impl Watch<'_> {
                 max_lateness: source.max_lateness,
                 actions: self.actions.clone(),
             };
-            let glance = stage.glance(project.engine(), &project.registry, usize::MAX, 0).await?;
+            let glance = stage.glance(project.engine(), &project.registry, usize::MAX, 0, usize::MAX).await?;
             self.lines += glance.counts.lines;
             self.rejected += glance.counts.actions.values().map(|counts| counts.rejected).sum::<u64>();
             for mut sample in self.samples(glance, source.max_rejected).await? {

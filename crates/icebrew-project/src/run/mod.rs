@@ -25,7 +25,7 @@ pub(crate) use self::scope::MAX_DAYS;
 use self::scope::Scope;
 use crate::graph::{FEATURES, Graph, Kind, Node};
 use crate::quality::{Inspector, Waiver};
-use crate::state::{Holds, World};
+use crate::state::World;
 use crate::{Accounting, DayState, DayStatus, Project, Result, RunReport, TableReport};
 
 #[derive(Clone, Debug, Default, serde::Deserialize)]
@@ -76,7 +76,7 @@ impl Project {
         waiver: Option<Waiver>,
     ) -> Result<RunReport> {
         const ATTEMPTS: u32 = 20;
-        let mut attempt = 0;
+        let (started, mut attempt) = (chrono::Utc::now(), 0);
         loop {
             attempt += 1;
             match self.attempt(options, Arc::clone(&progress), waiver.clone()).await {
@@ -84,6 +84,16 @@ impl Project {
                     progress.message("Another run came first. Looking again at what is stale.");
                     // At random, so that two runs fall out of step.
                     tokio::time::sleep(std::time::Duration::from_millis(rand::random_range(100..1000)) * attempt).await;
+                }
+                Ok(mut report) if !options.dry_run => {
+                    let undelivered = self.emit_lineage(started, &report.tables, &report.checks, None).await;
+                    report.notes.extend(undelivered);
+                    return Ok(report);
+                }
+                Err(error) if !options.dry_run && !error.is_usage() => {
+                    let undelivered = self.emit_lineage(started, &[], &[], Some(error.to_string())).await;
+                    undelivered.inspect(|problem| progress.message(problem));
+                    return Err(error);
                 }
                 outcome => return outcome,
             }
@@ -124,32 +134,7 @@ impl Project {
     /// Every day of every table: what is built, stale or failing, and why.
     pub async fn status(&self) -> Result<Vec<TableReport>> {
         let graph = Graph::compile(self).await?;
-        let mut world = World::load(self, &graph, |_| true).await?;
-        let mut tables = Vec::new();
-        for node in graph.nodes.values() {
-            let mut statuses = world.survey(node, Default::default(), None, false).await?;
-            if let Some(table) = world.tables.get(&node.name) {
-                Holds::of(table).await?.mark(&mut statuses);
-            }
-            if let crate::state::Difference::Refused(difference) = world.difference(node) {
-                statuses.insert(None, DayStatus::new(None, DayState::Changed, difference));
-            }
-            tables.push(TableReport {
-                table: node.name.clone(),
-                days: statuses.values().cloned().collect(),
-                accounting: None,
-            });
-            world.statuses.insert(node.name.clone(), statuses);
-        }
-        let retired = |name: &TableName| {
-            let days = world.ledgers[name]
-                .days
-                .keys()
-                .map(|&day| DayStatus { state: DayState::Retired, ..DayStatus::built(day) });
-            TableReport { table: name.clone(), days: days.collect(), accounting: None }
-        };
-        tables.extend(graph.retired.iter().map(retired));
-        Ok(tables)
+        World::load(self, &graph, |_| true).await?.reports().await
     }
 }
 

@@ -1,8 +1,9 @@
-//! A source's new rejects, until they replace the old ones.
+//! A source's new rejects and counts of lines, until they replace the old ones.
 
 use std::collections::BTreeSet;
 
 use datafusion::logical_expr::lit;
+use futures::{StreamExt, TryStreamExt};
 use iceberg::spec::DataFile;
 use icebrew_actions::{rejects_layout, rejects_partitions};
 use icebrew_core::Day;
@@ -10,6 +11,7 @@ use icebrew_table::{Change, FileDescription, StoredFile, Table, TableName, Wareh
 
 use crate::Result;
 use crate::graph::REJECTS;
+use crate::state::LineRecord;
 
 pub(super) struct Rejects {
     table: Table,
@@ -18,6 +20,7 @@ pub(super) struct Rejects {
     /// Arrival days and actions. `None` is for malformed lines.
     replaced: Vec<(Option<Day>, Option<String>)>,
     kept_files: BTreeSet<String>,
+    pub(super) lines: Vec<(Option<Day>, LineRecord)>,
 }
 
 impl Rejects {
@@ -29,6 +32,7 @@ impl Rejects {
             files: Vec::new(),
             replaced: Vec::new(),
             kept_files: BTreeSet::new(),
+            lines: Vec::new(),
         })
     }
 
@@ -49,6 +53,13 @@ impl Rejects {
     }
 
     pub(super) async fn commit(mut self, warehouse: &Warehouse) -> Result<()> {
+        let (table, lines) = (self.table.clone(), std::mem::take(&mut self.lines));
+        let stores: Vec<_> = lines.into_iter().map(|(day, record)| record.store(&table, day)).collect();
+        let stores = futures::stream::iter(stores).buffer_unordered(16).try_collect::<()>();
+        futures::try_join!(stores, self.commit_rows(warehouse)).map(drop)
+    }
+
+    async fn commit_rows(mut self, warehouse: &Warehouse) -> Result<()> {
         let partitions = rejects_partitions(self.replaced.iter().map(|(day, action)| (*day, action.as_deref())));
         let old = StoredFile::all(&self.table, &self.table.files_in(&partitions).await?)?;
         if old.is_empty() && self.files.is_empty() {

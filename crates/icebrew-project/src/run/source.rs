@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::common::runtime::SpawnedTask;
 use futures::future::try_join_all;
-use icebrew_actions::{ActionError, FileCounts, LineCounts, ParseStage, Parsed, RawFile, StagedAction};
+use icebrew_actions::{ActionCounts, ActionError, FileCounts, LineCounts, ParseStage, Parsed, RawFile, StagedAction};
 use icebrew_core::Day;
 
 use super::Run;
 use super::action::{ActionDraft, ParsedDay};
 use super::memory::Memory;
 use super::rejects::Rejects;
-use crate::state::World;
+use crate::state::{LineRecord, World, dated_token, undated_token};
 use crate::{Result, SourceReport};
 
 pub(super) struct SourceBuild<'run, 'a> {
@@ -107,15 +107,20 @@ impl SourceBuild<'_, '_> {
             }
             parsed => parsed?,
         };
-        let mut names = Vec::new();
+        let (source, files) = (self.run.world.source(self.name), self.run.world.raw_files(self.name, day));
+        let input = if day.is_some() { dated_token(source, files) } else { undated_token(files) };
+        let mut record = LineRecord { input, event_types: parsed.event_types.clone(), ..LineRecord::default() };
         for action in actions {
-            let position = action.position;
-            parsed.counts.iter().filter_map(|file| file.actions.get(&position)).for_each(|counts| action.count(counts));
+            let (node, mut counts) = (action.draft.node, ActionCounts::default());
+            parsed.counts.iter().filter_map(|file| file.actions.get(&action.position)).for_each(|own| counts += *own);
+            action.count(&counts);
             action.draft.ledger.event_types.extend(parsed.event_types.keys().cloned());
-            names.push(action.draft.node.name.table.clone());
+            record.actions.insert(node.name.table.clone(), (node.definition.fingerprint(), counts));
         }
-        self.rejects.replace(day, names, &parsed.rejects)?;
-        parsed.counts.iter().for_each(|file| self.lines += file.lines);
+        parsed.counts.iter().for_each(|file| record.lines += file.lines);
+        self.lines += record.lines;
+        self.rejects.replace(day, record.actions.keys().cloned().collect(), &parsed.rejects)?;
+        self.rejects.lines.push((day, record));
         for (name, count) in &parsed.event_types {
             self.event_types.entry(name.clone()).or_insert((0, day)).0 += count;
         }

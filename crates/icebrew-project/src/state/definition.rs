@@ -45,8 +45,7 @@ impl World<'_> {
         else {
             return Difference::None;
         };
-        let mut changes = Vec::new();
-        compare(&mut Vec::new(), Some(&built.0), Some(&node.definition.0), &mut changes);
+        let changes = changes_between(&built.0, &node.definition.0);
         let refusal = |(path, before, after): Change| match (path.as_slice(), before, node.action()) {
             (["columns", column], None, Some(action)) => {
                 let mut alone = action.clone();
@@ -90,6 +89,13 @@ impl World<'_> {
 }
 
 type Change<'a> = (Vec<&'a str>, Option<&'a Value>, Option<&'a Value>);
+
+/// Each place at which the two differ, with its values.
+pub(crate) fn changes_between<'a>(before: &'a Value, after: &'a Value) -> Vec<Change<'a>> {
+    let mut changes = Vec::new();
+    compare(&mut Vec::new(), Some(before), Some(after), &mut changes);
+    changes
+}
 
 fn compare<'a>(
     path: &mut Vec<&'a str>,

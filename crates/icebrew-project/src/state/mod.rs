@@ -6,8 +6,10 @@ mod edits;
 mod feature_days;
 mod holds;
 mod ledger;
+mod lines;
 mod origin;
 mod record;
+mod training;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,14 +19,16 @@ use icebrew_core::Day;
 use icebrew_table::{Table, TableName};
 
 pub(crate) use self::action_days::{dated_token, undated_token};
-pub(crate) use self::definition::{Definition, Difference};
+pub(crate) use self::definition::{Definition, Difference, changes_between};
 pub(crate) use self::edits::Edit;
 pub(crate) use self::holds::Holds;
 pub(crate) use self::ledger::{Entry, Ledger};
+pub(crate) use self::lines::{LINES_FOLDER, LineRecord};
+pub(crate) use self::training::TrainingSets;
 pub(crate) use self::origin::{Amounts, Origin, frozen_status};
 pub(crate) use self::record::{read_record_or_default, replace_record, update_record};
 use crate::graph::{Graph, Kind, Node};
-use crate::{DayState, DayStatus, Project, Result};
+use crate::{DayState, DayStatus, Project, Result, TableReport};
 
 /// By day. `None` is for what concerns the table as a whole.
 pub(crate) type Statuses = BTreeMap<Option<Day>, DayStatus>;
@@ -88,6 +92,36 @@ impl<'a> World<'a> {
 
     pub(crate) fn source(&self, name: &str) -> &'a SourceSpec {
         &self.project.file.sources[name]
+    }
+
+    /// Every day of every table.
+    pub(crate) async fn reports(&mut self) -> Result<Vec<TableReport>> {
+        let graph = self.graph;
+        let mut tables = Vec::new();
+        for node in graph.nodes.values() {
+            let mut statuses = self.survey(node, Default::default(), None, false).await?;
+            if let Some(table) = self.tables.get(&node.name) {
+                Holds::of(table).await?.mark(&mut statuses);
+            }
+            if let Difference::Refused(difference) = self.difference(node) {
+                statuses.insert(None, DayStatus::new(None, DayState::Changed, difference));
+            }
+            tables.push(TableReport {
+                table: node.name.clone(),
+                days: statuses.values().cloned().collect(),
+                accounting: None,
+            });
+            self.statuses.insert(node.name.clone(), statuses);
+        }
+        let retired = |name: &TableName| {
+            let days = self.ledgers[name]
+                .days
+                .keys()
+                .map(|&day| DayStatus { state: DayState::Retired, ..DayStatus::built(day) });
+            TableReport { table: name.clone(), days: days.collect(), accounting: None }
+        };
+        tables.extend(graph.retired.iter().map(retired));
+        Ok(tables)
     }
 
     /// Each day of a table. `last` extends a feature set past the days that its inputs have.

@@ -1,0 +1,91 @@
+//! Days by table, and runs by task.
+
+use axum::Json;
+use futures::future::try_join_all;
+use icebrew_core::Day;
+use icebrew_pipeline::{Dag, DagRun, Instant, Store};
+use icebrew_project::DayStatus;
+use itertools::Itertools;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Answer, Period};
+use crate::problem::{Name, Options, Problem, Result};
+use crate::site::{Current, View};
+
+pub(super) async fn days(Current(view): Current, Options(period): Options<Period>) -> Answer {
+    let tables = view.overview.tables.values().filter(|info| !info.days.is_empty()).collect_vec();
+    let last = period.to.or_else(|| tables.iter().filter_map(|info| info.days.last()?.day).max());
+    let first = tables.iter().filter_map(|info| info.days.iter().find_map(|status| status.day)).min();
+    let count = period.days()?;
+    let days = first.zip(last).into_iter().flat_map(|(first, last)| first.through(last).rev().take(count)).sorted().collect_vec();
+    let row = |info: &&icebrew_project::TableInfo| {
+        let find = |day: Option<Day>| Some(&info.days[info.days.binary_search_by_key(&day, |status| status.day).ok()?]);
+        let statuses = days.iter().map(|&day| find(Some(day))).collect_vec();
+        let reasons = statuses.iter().flatten().filter_map(|DayStatus { day, reason, .. }| Some((day.as_ref()?.to_string(), json!(reason.as_ref()?))));
+        json!({
+            "name": info.name,
+            "state": info.state,
+            "reason": find(None).and_then(|status| status.reason.as_ref()),
+            "states": statuses.iter().map(|status| status.map(|status| status.state)).collect_vec(),
+            "reasons": reasons.collect::<Value>(),
+        })
+    };
+    Ok(Json(json!({ "first_day": first, "days": days, "tables": tables.iter().map(row).collect_vec() })))
+}
+
+/// The last runs whose intervals start by the end of the period. There is no store until a scheduler has made it.
+async fn runs(store: Option<&Store>, name: &str, dag: &Dag, period: &Period) -> Result<Vec<DagRun>> {
+    let (Some(store), count) = (store, period.days()?) else { return Ok(Vec::new()) };
+    let end = period.to.and_then(|day| Instant::from_timestamp_micros(dag.zone().start_of(day.min(Day::MAX - 1) + 1) - 1));
+    Ok(store.runs(name, Instant::MIN_UTC..=end.unwrap_or(Instant::MAX_UTC), count as u32).await?)
+}
+
+fn described(run: &DagRun, dag: &Dag) -> Value {
+    json!({ "start": run.interval.start, "day": run.interval.days(dag.zone()).start(), "state": run.state })
+}
+
+pub(super) async fn dags(Current(view): Current, Options(period): Options<Period>) -> Answer {
+    let store = view.project.existing_runs().await?;
+    let paused = if let Some(store) = &store { store.paused().await? } else { Default::default() };
+    let all = view.overview.dags.iter().map(|(name, dag)| runs(store.as_ref(), name, dag, &period)).collect_vec();
+    let dags = view.overview.dags.iter().zip(try_join_all(all).await?).map(|((name, dag), runs)| {
+        let runs = runs.iter().map(|run| described(run, dag)).collect_vec();
+        json!({ "name": name, "description": dag.description, "schedule": dag.schedule, "paused": paused.contains(name), "runs": runs })
+    });
+    Ok(Json(json!({ "dags": dags.collect_vec() })))
+}
+
+fn find<'a>(view: &'a View, name: &str) -> Result<&'a Dag> {
+    view.overview.dags.get(name).ok_or_else(|| Problem::unknown("DAG", name))
+}
+
+pub(super) async fn dag(Current(view): Current, Name(name): Name, Options(period): Options<Period>) -> Answer {
+    let (dag, store, mut shown) = (find(&view, &name)?, view.project.existing_runs().await?, Vec::new());
+    if let Some(store) = &store {
+        let runs = runs(Some(store), &name, dag, &period).await?;
+        let instances = try_join_all(runs.iter().map(|run| store.tasks(&name, run.interval.start)).collect_vec()).await?;
+        for (run, instances) in runs.iter().zip(instances) {
+            // XComs stay out: they are not masked, as logs are.
+            let instances = instances.into_iter().map(|(id, it)| {
+                (id, json!({ "state": it.state, "tries": it.tries, "started_at": it.started_at, "ended_at": it.ended_at, "problem": it.problem }))
+            });
+            shown.push_mut(described(run, dag))["tasks"] = instances.collect();
+        }
+    }
+    let ids = dag.tasks.keys().collect_vec();
+    let tasks = dag.order().unwrap_or_default().into_iter().map(|at| ids[at]).collect_vec();
+    Ok(Json(json!({ "name": name, "description": dag.description, "schedule": dag.schedule, "tasks": tasks, "runs": shown })))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Try {
+    start: Instant,
+    task: String,
+}
+
+pub(super) async fn logs(Current(view): Current, Name(name): Name, Options(Try { start, task }): Options<Try>) -> Answer {
+    find(&view, &name)?;
+    let Some(store) = view.project.existing_runs().await? else { return Ok(Json(json!({ "logs": [] }))) };
+    Ok(Json(json!({ "logs": store.logs(&name, start, &task).await? })))
+}
