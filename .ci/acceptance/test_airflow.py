@@ -121,7 +121,9 @@ def test_each_kind_of_task_does_the_same_under_both_schedulers(airflow, project,
     ours, box = effects(), urlsplit(ssh)
     assert ours[0] == f"2026-03-01|2026-03-01T02:00:00+09:00|2|{HOSTILE}|2026-03-01|"
     export()
-    box = {"host": box.hostname, "port": box.port, "login": box.username, "extra": {"key_file": f"{keys}/user_key"}}
+    host_key = " ".join(Path(f"{keys}/host_key.pub").read_text().split()[:2])
+    extra = {"key_file": f"{keys}/user_key", "host_key": host_key}
+    box = {"host": box.hostname, "port": box.port, "login": box.username, "extra": extra}
     theirs = {
         "DB": database.connection["url"].replace("postgresql:", "postgres:"),
         "API": url,

@@ -1,4 +1,7 @@
-"""Prints the seconds that Feast takes for JOB on the history in FOLDER, with the Redis at ADDRESS."""
+"""Prints the seconds that Feast takes for JOB on the history in FOLDER, with the Redis at ADDRESS.
+
+The job `serve` serves on PORT until it is stopped.
+"""
 
 import sys
 import tempfile
@@ -12,7 +15,7 @@ from feast import Entity, FeatureStore, FeatureView, Field, FileSource, RepoConf
 from feast.types import Float64
 
 if __name__ == "__main__":
-    job, project, address = sys.argv[1:]
+    job, project, address, *port = sys.argv[1:]
     with tempfile.TemporaryDirectory() as folder:
         config = RepoConfig(
             project="race",
@@ -26,6 +29,9 @@ if __name__ == "__main__":
         source = FileSource(path=f"{project}/history.parquet", timestamp_field="timestamp")
         features = [Field(name=name, dtype=Float64) for name in pq.read_schema(source.path).names[2:]]
         store.apply([key, FeatureView(name="history", entities=[key], schema=features, source=source)])
+        if job == "serve":
+            # By default it would restart its worker every 1,000 requests.
+            store.serve("127.0.0.1", int(port[0]), max_requests=0)
         names, times = [f"history:{feature.name}" for feature in features], []
         labels = pd.read_parquet(f"{project}/labels.parquet").rename(columns={"ts": "event_timestamp"})
         for turn in range(500 if job.isdigit() else 1):

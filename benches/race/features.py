@@ -30,6 +30,7 @@ def make_history(folder: Path, keys: int) -> None:
 
 class FeatureRace(Contest):
     feast: Path | None = None
+    redis_address = ""
 
     def stored_history(self, keys: int) -> Path:
         project = self.inputs.kept(f"history-{keys}", lambda folder: make_history(folder, keys))
@@ -73,17 +74,19 @@ class FeatureRace(Contest):
             push = partial(self.call, project, "features", "push", "history_v1", "--full")
             self.compare("push of 500000 keys, Feast", partial(feast, "push"), partial(seconds, push))
 
+    def feast_command(self, job: str, project: Path) -> list[str]:
+        return [str(self.feast), str(Path(__file__).with_name("feast_peer.py")), job, str(project), self.redis_address]
+
     @contextmanager
     def feast_beside(self, project: Path) -> Iterator[Callable[[str], float]]:
         """Gives the project a Redis, and yields what times a job of Feast's on the same."""
         port = str(free_port())
-        (project / "icebrew.conf").write_text(f'online.url = "redis://127.0.0.1:{port}"\n')
+        self.redis_address = f"127.0.0.1:{port}"
+        (project / "icebrew.conf").write_text(f'online.url = "redis://{self.redis_address}"\n')
 
         def feast(job: str) -> float:
-            peer = [str(self.feast), str(Path(__file__).with_name("feast_peer.py")), job, str(project)]
-            return float(
-                subprocess.run([*peer, f"127.0.0.1:{port}"], check=True, capture_output=True).stdout.split()[-1]
-            )
+            done = subprocess.run(self.feast_command(job, project), check=True, capture_output=True)
+            return float(done.stdout.split()[-1])
 
         command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
         with (

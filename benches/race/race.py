@@ -20,6 +20,7 @@ from package import PackageRace
 from pipelines import PipelineRace
 from tables import TableRace
 from timing import LARGE_DAY
+from web import WebRace
 
 # A child's peak memory starts at its parent's, so the parent must be small.
 LAUNCHER = """
@@ -177,6 +178,7 @@ CONTESTS = {
     **dict.fromkeys(["join", "push"], FeatureRace),
     **dict.fromkeys(["latency", "stream"], BackEndRace),
     **dict.fromkeys(["python", "feast_python"], PackageRace),
+    **dict.fromkeys(["pages", "lookups"], WebRace),
     "dag": PipelineRace,
 }
 ALL = [*RACES, *CONTESTS]

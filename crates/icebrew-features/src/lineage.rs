@@ -40,14 +40,18 @@ impl FeatureSetSpec {
             let named = |name: &String| crate::field(input.rows.schema().as_arrow(), name).ok().map(|at| at.name());
             let origin = |name: &String| (table.clone(), name.clone());
             let time = if let Timeline::Events { time } = &input.timeline { Some(time) } else { None };
-            lineage.columns.extend(self.key.iter().map(|key| (key.clone(), named(key).iter().map(|&it| origin(it)).collect())));
+            lineage
+                .columns
+                .extend(self.key.iter().map(|key| (key.clone(), named(key).iter().map(|&it| origin(it)).collect())));
             lineage.rows.extend(self.key.iter().filter_map(named).chain(time).map(origin));
             for (name, aggregate) in &self.aggregate {
                 let time = time.filter(|_| aggregate.op == Op::TimeSinceLast);
                 let mut origins: Origins =
                     aggregate.column.iter().chain(&aggregate.by).filter_map(named).chain(time).map(origin).collect();
                 origins.extend(aggregate.filter.iter().flat_map(read).map(|name| origin(&name)));
-                lineage.columns.extend(aggregate.windows.iter().map(|days| (format!("{name}_{days}"), origins.clone())));
+                lineage
+                    .columns
+                    .extend(aggregate.windows.iter().map(|days| (format!("{name}_{days}"), origins.clone())));
             }
         } else {
             for (table, input) in inputs {

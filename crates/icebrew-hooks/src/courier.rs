@@ -46,7 +46,8 @@ impl Courier<'_> {
         }
         // A server may quote the token that it refuses.
         let secrets = self.connection.secrets().into_iter().filter(|secret| !secret.expose().is_empty());
-        let text = secrets.fold(text, |text, secret| text.replace(secret.expose(), "***")).chars().take(SHOWN_CHARS).collect();
+        let text =
+            secrets.fold(text, |text, secret| text.replace(secret.expose(), "***")).chars().take(SHOWN_CHARS).collect();
         Err(HookError::Refused { endpoint: endpoint.to_owned(), status: status.as_u16(), text })
     }
 

@@ -24,7 +24,9 @@ impl Connection {
     pub async fn send(&self, message: &Message) -> Result<()> {
         match self.courier()?.answer_to(Method::POST, "", &self.body(message)).await?.status() {
             status if status.is_success() => Ok(()),
-            status => Err(HookError::Undelivered { problem: format!("the receiver answered {status}"), retry_after: None }),
+            status => {
+                Err(HookError::Undelivered { problem: format!("the receiver answered {status}"), retry_after: None })
+            }
         }
     }
 

@@ -186,7 +186,8 @@ pub(crate) fn transport() -> Result<opendal::HttpTransporter> {
     if let Some(shared) = SHARED.get() {
         return Ok(shared.clone());
     }
-    let client = crate::http_client().build().map_err(std::io::Error::other).map_err(crate::failed("set up", "HTTPS"))?;
+    let client =
+        crate::http_client().build().map_err(std::io::Error::other).map_err(crate::failed("set up", "HTTPS"))?;
     opendal::HttpTransporter::install_default(opendal_http_transport_reqwest::ReqwestTransport::new(client));
     Ok(SHARED.get_or_init(opendal::HttpTransporter::default).clone())
 }

@@ -51,8 +51,9 @@ impl Project {
         let (store, mut defined) = (self.features(), manifest.clone());
         store.pin(manifest).await?;
         for pinned in &mut defined.sets {
-            let set = store.set(&pinned.name).await?.as_of(&AsOf::Snapshot(pinned.snapshot_id))?;
+            let set = store.set(&pinned.name).await?;
             TrainingSets::add(&set.table, manifest, pinned).await?;
+            let set = set.as_of(&AsOf::Snapshot(pinned.snapshot_id))?;
             let ledger = if set.is_computed() { Ledger::of(Some(&set.table)).await? } else { Ledger::default() };
             pinned.definition = ledger.definition.map(|definition| serde_json::json!(definition));
         }

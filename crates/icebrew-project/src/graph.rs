@@ -127,7 +127,12 @@ impl Graph {
     }
 
     /// The inputs of the set `name`, with their columns and no rows.
-    pub(crate) async fn empty_inputs(&self, project: &Project, name: &TableName, set: &FeatureSetSpec) -> Result<Inputs> {
+    pub(crate) async fn empty_inputs(
+        &self,
+        project: &Project,
+        name: &TableName,
+        set: &FeatureSetSpec,
+    ) -> Result<Inputs> {
         let invalid = |problem: String| project.invalid(&name.to_string(), problem);
         let mut inputs = Inputs::new();
         for (input, _) in set.windows() {

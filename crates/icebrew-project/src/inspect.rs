@@ -36,8 +36,14 @@ impl Project {
         }
         let describe = |name: &str| {
             let users = columns.iter().filter(|(_, parsers)| parsers.contains(name)).map(|(column, _)| column.clone());
-            let text = self.file.parsers.get(name).map(|it| self.masked(&entry("parsers", name, &serde_json::json!(it))));
-            Ok(ParserUse { text, name: name.to_owned(), definition: registry.attribute(name)?, used_by: users.collect() })
+            let text =
+                self.file.parsers.get(name).map(|it| self.masked(&entry("parsers", name, &serde_json::json!(it))));
+            Ok(ParserUse {
+                text,
+                name: name.to_owned(),
+                definition: registry.attribute(name)?,
+                used_by: users.collect(),
+            })
         };
         registry.parser_names().map(describe).collect()
     }

@@ -71,10 +71,11 @@ async fn remove_unused_records(table: &Table, dry_run: bool) -> Result<Removal> 
     // A younger one may belong to a run on another machine.
     files.retain(|file| file.modified.elapsed().is_ok_and(|age| age >= ORPHAN_AGE));
     if !files.is_empty() {
-        let used = Ledger::files_in_use(table)
-            .await?
-            .into_iter()
-            .chain([Holds::location(table), TrainingSets::location(table), crate::quality::alert_location(table)]);
+        let used = Ledger::files_in_use(table).await?.into_iter().chain([
+            Holds::location(table),
+            TrainingSets::location(table),
+            crate::quality::alert_location(table),
+        ]);
         let used: HashSet<_> = used.map(|file| storage.identity(&file)).collect();
         files.retain(|file| !used.contains(&file.location));
     }

@@ -190,7 +190,8 @@ pub(crate) async fn each_stored(rows: DataFrame, with_details: bool, mut take: i
     let mut texts = vec!["suite", "subject", "measure", "level", "metric", "status", "accepted"];
     texts.extend(["message", "samples"].into_iter().filter(|_| with_details));
     let (numbers, reals) = (["checked_at", "day", "last_day"], ["value", "lower_bound", "upper_bound"]);
-    let mut batches = rows.select(itertools::chain!(texts.clone(), numbers, reals).map(column))?.execute_stream().await?;
+    let mut batches =
+        rows.select(itertools::chain!(texts.clone(), numbers, reals).map(column))?.execute_stream().await?;
     while let Some(batch) = batches.try_next().await? {
         let typed = |names: &[&str], data_type| {
             names.iter().map(|name| cast(&batch[*name], &data_type)).collect::<Result<Vec<_>, _>>()
@@ -201,7 +202,9 @@ pub(crate) async fn each_stored(rows: DataFrame, with_details: bool, mut take: i
             reals.map(|name| batch[name].as_primitive::<Float64Type>()),
         );
         for row in 0..batch.num_rows() {
-            let text = |at: usize| Some(texts.get(at).filter(|all| all.is_valid(row))?.as_string::<i32>().value(row).to_owned());
+            let text = |at: usize| {
+                Some(texts.get(at).filter(|all| all.is_valid(row))?.as_string::<i32>().value(row).to_owned())
+            };
             let [value, lower_bound, upper_bound] = reals.map(|all| all.is_valid(row).then(|| all.value(row)));
             let number =
                 |at: usize| numbers[at].is_valid(row).then(|| numbers[at].as_primitive::<Int64Type>().value(row));

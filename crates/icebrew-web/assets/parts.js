@@ -78,15 +78,16 @@ export function sampleCard(title, table, day) {
   return card([title, save], problem, later(async () => dataRows(await quick(parts, { day }))));
 }
 
-/** Buttons that each show their own content below them. */
-export function switcher(entries) {
+/** Buttons that each show their own content below them. `memory` keeps the choice for the next drawing. */
+export function switcher(entries, memory = {}) {
   const place = html("div.stack");
-  const buttons = Object.entries(entries).map(([label, draw]) => html("button", {
+  const buttons = Object.entries(entries).map(([label, draw], at) => html("button", {
     onclick({ target }) {
       for (const other of buttons) other.ariaPressed = String(other === target);
+      memory.chosen = at;
       fill(place, draw());
     },
   }, label));
-  buttons[0].click();
+  buttons[memory.chosen ?? 0].click();
   return [html("div.row", buttons), place];
 }

@@ -17,7 +17,8 @@ const ASSETS: &[(&str, &str)] = embedded!(
 
 pub(crate) async fn asset(uri: Uri) -> Result<impl IntoResponse> {
     let wanted = Some(uri.path().trim_start_matches('/')).filter(|name| !name.is_empty()).unwrap_or("index.html");
-    let &(name, text) = ASSETS.iter().find(|(name, _)| *name == wanted).ok_or_else(|| Problem::unknown("page", uri.path()))?;
+    let &(name, text) =
+        ASSETS.iter().find(|(name, _)| *name == wanted).ok_or_else(|| Problem::unknown("page", uri.path()))?;
     let kind = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",

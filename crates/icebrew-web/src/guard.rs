@@ -49,13 +49,19 @@ fn check(options: &ServerOptions, request: &Request) -> Result<()> {
         return Ok(());
     }
     let is_same_origin = |origin: &str| origin.split_once("://").is_some_and(|(_, own)| own.eq_ignore_ascii_case(host));
-    if !header("origin").is_none_or(is_same_origin) || matches!(header("sec-fetch-site"), Some("cross-site" | "same-site")) {
+    if !header("origin").is_none_or(is_same_origin)
+        || matches!(header("sec-fetch-site"), Some("cross-site" | "same-site"))
+    {
         return forbidden("requests from the pages of other sites are refused");
     }
     let given = header("authorization").and_then(|value| value.split_once(' '));
     let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token.trim());
     // These hashes compare in constant time.
-    match options.token.as_ref().is_none_or(|token| blake3::hash(token.expose().as_bytes()) == blake3::hash(given.as_bytes())) {
+    match options
+        .token
+        .as_ref()
+        .is_none_or(|token| blake3::hash(token.expose().as_bytes()) == blake3::hash(given.as_bytes()))
+    {
         true => Ok(()),
         false => Err(Problem(StatusCode::UNAUTHORIZED, "the token is missing or wrong".to_owned())),
     }

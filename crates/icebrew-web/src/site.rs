@@ -51,7 +51,14 @@ impl Site {
     pub(crate) async fn open(project: Project, options: ServerOptions) -> Result<Self, ProjectError> {
         let lanes = Semaphore::new(2 * project.warehouse().engine().lanes()).into();
         let view = RwLock::new(View::of(project, None, Instant::now()).await?.into());
-        Ok(Self { options, view, lanes, readers: RwLock::default(), writing: Mutex::default(), reading: Arc::default() })
+        Ok(Self {
+            options,
+            view,
+            lanes,
+            readers: RwLock::default(),
+            writing: Mutex::default(),
+            reading: Arc::default(),
+        })
     }
 
     pub(crate) fn last_view(&self) -> Arc<View> {
@@ -84,7 +91,10 @@ impl Site {
         self.view_that(|view| view.started >= asked).await
     }
 
-    pub(crate) async fn in_turn<T: Send + 'static>(&self, work: impl AsyncFnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    pub(crate) async fn in_turn<T: Send + 'static>(
+        &self,
+        work: impl AsyncFnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let lane = Arc::clone(&self.lanes).acquire_owned().await;
         apart(async move || (work().await, lane).0).await
     }

@@ -185,7 +185,8 @@ impl ActionDefinition {
 
     /// A column that gives a row per element of an array, where no column of the `dedup` key tells these rows apart.
     pub fn column_lost_to_dedup(&self) -> Option<&String> {
-        let arrays = |attribute: &Attribute| attribute.parts().into_iter().filter_map(exploded_array).collect::<Vec<_>>();
+        let arrays =
+            |attribute: &Attribute| attribute.parts().into_iter().filter_map(exploded_array).collect::<Vec<_>>();
         let key = self.dedup.as_ref()?.key.iter().filter_map(|name| self.columns.get(name));
         let keyed: Vec<_> = key.flat_map(arrays).collect();
         let is_lost = |array: &Vec<Step>| !keyed.iter().any(|keyed| keyed.starts_with(array));

@@ -117,7 +117,11 @@ pub(super) fn widen(known: &ValueType, other: ValueType) -> ValueType {
     }
 }
 
-pub(super) fn column_names(survey: &Survey, time: Option<usize>, paths: impl Iterator<Item = usize> + Clone) -> BTreeMap<usize, String> {
+pub(super) fn column_names(
+    survey: &Survey,
+    time: Option<usize>,
+    paths: impl Iterator<Item = usize> + Clone,
+) -> BTreeMap<usize, String> {
     let name = |path: usize, short: bool| {
         let known = &survey.paths[path];
         let words = &known.words[usize::from(known.array.is_some() && known.words.len() > 1)..];

@@ -29,7 +29,8 @@ impl EventTypes {
         let nodes = trie.add(&steps);
         let arrays: Vec<_> =
             steps.iter().zip(&nodes).filter(|(step, _)| **step == Step::Each).map(|(_, &node)| node).collect();
-        let wanted: Vec<_> = actions.iter().map(|action| names(&action.definition, path?).filter(|_| arrays.is_empty())).collect();
+        let wanted: Vec<_> =
+            actions.iter().map(|action| names(&action.definition, path?).filter(|_| arrays.is_empty())).collect();
         let candidates = |name: Option<&String>| {
             wanted
                 .iter()

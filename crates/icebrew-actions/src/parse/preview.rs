@@ -38,7 +38,13 @@ impl ParseStage {
     }
 
     /// Like [`ParseStage::preview`], for about the first `bytes` of text.
-    pub async fn preview_start(self, engine: &Engine, registry: &Registry, limit: usize, bytes: usize) -> Result<Preview> {
+    pub async fn preview_start(
+        self,
+        engine: &Engine,
+        registry: &Registry,
+        limit: usize,
+        bytes: usize,
+    ) -> Result<Preview> {
         let Glance { rows, rejects, mut counts, notes } = self.glance(engine, registry, limit, limit, bytes).await?;
         let [rows] = &rows[..] else { return invalid("a preview takes one action") };
         let rows = rows.project(&Vec::from_iter(0..rows.num_columns() - 1))?;

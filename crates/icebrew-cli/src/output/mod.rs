@@ -44,9 +44,7 @@ pub(crate) fn printable(text: &str) -> String {
 /// A table with its columns of numbers set to the right.
 fn table<S: AsRef<str>>(header: impl IntoIterator<Item = S>, rows: Vec<Vec<String>>) -> String {
     let mut table = Table::new();
-    table
-        .load_style(presets::ASCII_FULL_CONDENSED)
-        .set_header(header.into_iter().map(|name| printable(name.as_ref())));
+    table.load_style(presets::ASCII_FULL_CONDENSED).set_header(header.into_iter().map(|name| printable(name.as_ref())));
     for (position, column) in table.column_iter_mut().enumerate() {
         if rows.iter().all(|row| matches!(row[position].as_str(), "" | "NULL") || row[position].parse::<f64>().is_ok())
         {

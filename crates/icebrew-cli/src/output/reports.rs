@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use arrow::json::writer::JsonArray;
-use icebrew::actions::{Preview};
+use icebrew::actions::Preview;
 use icebrew::project::{DayState, DayStatus, ParserUse, RunReport, TableReport, day_ranges, held_table};
 use icebrew::quality::Status;
 use itertools::Itertools;

@@ -1,4 +1,4 @@
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, TimestampMicrosecondArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringViewArray, TimestampMicrosecondArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use icebrew_core::Zone;
@@ -25,6 +25,11 @@ pub(crate) fn instants(name: &str, values: &ArrayRef, zone: Zone) -> Result<Time
                 DataType::Timestamp(_, own) => (DataType::Timestamp(TimeUnit::Microsecond, own.clone()), own.is_none()),
                 DataType::Date32 | DataType::Date64 => (DataType::Timestamp(TimeUnit::Microsecond, None), true),
                 DataType::Dictionary(_, plain) => return instants(name, &cast(values, plain)?, zone),
+                text if text.is_string()
+                    && let Some(whole) = with_seconds(cast(values, &DataType::Utf8View)?.as_string_view()) =>
+                {
+                    return instants(name, &whole, zone);
+                }
                 text if text.is_string() || text.is_null() => (timestamp_type(zone), false),
                 other => return Err(problem(format!("it has the type {other}"))),
             };
@@ -40,4 +45,15 @@ pub(crate) fn instants(name: &str, values: &ArrayRef, zone: Zone) -> Result<Time
         false => micros,
     };
     Ok(micros.reinterpret_cast().with_data_type(timestamp_type(zone)))
+}
+
+/// `None` if no time ends at its minutes, as in `2026-03-01 12:00`. Spreadsheets save that, and Arrow refuses it.
+fn with_seconds(times: &StringViewArray) -> Option<ArrayRef> {
+    fn short(time: &str) -> Option<(&str, &str)> {
+        let parts = time.split_at_checked("2026-03-01 12:00".len());
+        parts.filter(|(start, rest)| start.as_bytes()[13] == b':' && !rest.starts_with(':'))
+    }
+    times.iter().flatten().find_map(short)?;
+    let whole = |time| short(time).map_or(time.to_owned(), |(start, offset)| format!("{start}:00{offset}"));
+    Some(std::sync::Arc::new(times.iter().map(|time| time.map(whole)).collect::<StringViewArray>()))
 }

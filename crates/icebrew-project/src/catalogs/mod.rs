@@ -37,7 +37,9 @@ impl ProjectFile {
             let problem = match self.connections.get(name) {
                 Some(Connection { kind: ConnectionKind::Http, .. }) => continue,
                 Some(other) => format!("`{name}` is of kind {}, and not http", other.kind),
-                None => format!("there is no connection `{name}`{}", Suggestion::nearest(name, self.connections.keys())),
+                None => {
+                    format!("there is no connection `{name}`{}", Suggestion::nearest(name, self.connections.keys()))
+                }
             };
             return Err((format!("{key}.connection"), problem));
         }

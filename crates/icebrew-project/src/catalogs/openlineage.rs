@@ -38,7 +38,9 @@ impl Project {
             for report in built.iter().filter(|report| report.accounting.is_some()) {
                 jobs.push(self.build_job(&graph, report).await?);
             }
-            for (subject, results) in checks.iter().into_group_map_by(|result| &result.subject).into_iter().sorted_by_key(|it| it.0) {
+            for (subject, results) in
+                checks.iter().into_group_map_by(|result| &result.subject).into_iter().sorted_by_key(|it| it.0)
+            {
                 jobs.push(self.check_job(subject, &results).await?);
             }
             jobs.extend(error.map(|error| Job { name: "run".to_owned(), failure: Some(error), ..Job::default() }));
@@ -60,11 +62,16 @@ impl Project {
         let files = source.and_then(|(_, source)| source.path.as_ref()).map(|pattern| {
             let location = self.masked(&icebrew_io::resolve(&self.folder, pattern));
             let fixed = location.split(['{', '*', '?', '[']).next().unwrap_or_default();
-            dataset_at(if fixed == location { fixed } else { fixed.rsplit_once('/').map_or(fixed, |(folder, _)| folder) })
+            dataset_at(if fixed == location {
+                fixed
+            } else {
+                fixed.rsplit_once('/').map_or(fixed, |(folder, _)| folder)
+            })
         });
         let raw = files.as_ref().or(inputs.first().map(|(_, dataset)| dataset));
         let mut output = self.dataset(&info.name).await?;
-        let fields = info.columns.iter().map(|it| json!({ "name": it.name, "type": it.type_name, "description": it.doc }));
+        let fields =
+            info.columns.iter().map(|it| json!({ "name": it.name, "type": it.type_name, "description": it.doc }));
         let facets = &mut output["facets"];
         facets["schema"] = facet("1-2-0", "SchemaDataset", json!({ "fields": fields.collect_vec() }));
         facets["columnLineage"] = column_lineage(&info, raw, &inputs);
@@ -75,10 +82,13 @@ impl Project {
             facets["ownership"] = facet("1-0-1", "OwnershipDataset", json!({ "owners": [{ "name": owner }] }));
         }
         let written = json!({ "rowCount": report.accounting.map(|rows| rows.written) });
-        output["outputFacets"] = json!({ "outputStatistics": facet("1-0-2", "OutputStatisticsOutputDataset", written) });
+        output["outputFacets"] =
+            json!({ "outputStatistics": facet("1-0-2", "OutputStatisticsOutputDataset", written) });
         // Reasons quote raw values, which must not leave the warehouse.
         let failed = report.days.iter().filter(|status| status.state.is_failure());
-        let failure = failed.map(|it| format!("{} is {}", it.day.map_or("all".to_owned(), |day| day.to_string()), it.state)).join(", ");
+        let failure = failed
+            .map(|it| format!("{} is {}", it.day.map_or("all".to_owned(), |day| day.to_string()), it.state))
+            .join(", ");
         Ok(Job {
             name: info.name.to_string(),
             inputs: files.into_iter().chain(inputs.into_iter().map(|(_, dataset)| dataset)).collect(),
@@ -104,7 +114,8 @@ impl Project {
             })
         };
         let assertions = json!({ "assertions": results.iter().map(assertion).collect_vec() });
-        dataset["inputFacets"] = json!({ "dataQualityAssertions": facet("1-2-0", "DataQualityAssertionsDataset", assertions) });
+        dataset["inputFacets"] =
+            json!({ "dataQualityAssertions": facet("1-2-0", "DataQualityAssertionsDataset", assertions) });
         let failed = results.iter().filter(|result| result.blocks()).count();
         let failure = (failed > 0).then(|| format!("{failed} of {} checks did not pass", results.len()));
         Ok(Job { name: format!("{subject}.checks"), inputs: vec![dataset], outputs: Vec::new(), failure })
@@ -133,7 +144,8 @@ impl Job {
             "job": { "namespace": namespace, "name": self.name, "facets": { "jobType": kind } },
         });
         let mut end = start.clone();
-        (end["eventTime"], end["inputs"], end["outputs"]) = (json!(Utc::now()), self.inputs.into(), self.outputs.into());
+        (end["eventTime"], end["inputs"], end["outputs"]) =
+            (json!(Utc::now()), self.inputs.into(), self.outputs.into());
         end["eventType"] = if self.failure.is_some() { "FAIL" } else { "COMPLETE" }.into();
         if let Some(message) = self.failure {
             let error = json!({ "message": message, "programmingLanguage": "Rust" });
@@ -145,19 +157,19 @@ impl Job {
 
 /// The fields of `raw` are JSON paths.
 fn column_lineage(info: &TableInfo, raw: Option<&Value>, inputs: &[(TableName, Value)]) -> Value {
-    let field = |dataset: &Value, name: &String, kind: &str| {
-        json!({ "namespace": dataset["namespace"], "name": dataset["name"], "field": name, "transformations": [{ "type": kind }] })
-    };
+    let field = |dataset: &Value, name: &String, kind: &str| json!({ "namespace": dataset["namespace"], "name": dataset["name"], "field": name, "transformations": [{ "type": kind }] });
     let fields = |origins: &Origins, kind| {
         let known = origins.iter().filter_map(|(table, name)| Some((inputs.iter().find(|(it, _)| it == table)?, name)));
         known.map(|((_, dataset), name)| field(dataset, name, kind)).collect_vec()
     };
     let columns = info.columns.iter().filter_map(|column| {
-        let mut read = info.lineage.columns.get(&column.name).map(|origins| fields(origins, "DIRECT")).unwrap_or_default();
+        let mut read =
+            info.lineage.columns.get(&column.name).map(|origins| fields(origins, "DIRECT")).unwrap_or_default();
         read.extend(column.paths.iter().filter_map(|path| Some(field(raw?, path, "DIRECT"))));
         (!read.is_empty()).then(|| (column.name.clone(), json!({ "inputFields": read })))
     });
-    let lineage = json!({ "fields": columns.collect::<Map<_, _>>(), "dataset": fields(&info.lineage.rows, "INDIRECT") });
+    let lineage =
+        json!({ "fields": columns.collect::<Map<_, _>>(), "dataset": fields(&info.lineage.rows, "INDIRECT") });
     facet("1-2-0", "ColumnLineageDataset", lineage)
 }
 
@@ -165,7 +177,9 @@ fn dataset_at(location: &str) -> Value {
     let (scheme, rest) = location.split_once("://").unwrap_or(("file", location));
     match rest.split_once('/').unwrap_or((rest, "/")) {
         _ if scheme == "file" => json!({ "namespace": "file", "name": rest }),
-        (host, path) if scheme == "hdfs" => json!({ "namespace": format!("hdfs://{host}"), "name": format!("/{path}") }),
+        (host, path) if scheme == "hdfs" => {
+            json!({ "namespace": format!("hdfs://{host}"), "name": format!("/{path}") })
+        }
         (bucket, key) => json!({ "namespace": format!("{scheme}://{bucket}"), "name": key }),
     }
 }

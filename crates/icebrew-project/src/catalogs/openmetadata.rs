@@ -48,7 +48,8 @@ impl Project {
         let database = json!({ "name": self.file.name_or_default(), "service": service.name });
         let database = put(&courier, "databases", database).await?;
 
-        let published = overview.tables.values().filter(|info| info.table.is_some() && !info.name.namespace.starts_with("held_"));
+        let published =
+            overview.tables.values().filter(|info| info.table.is_some() && !info.name.namespace.starts_with("held_"));
         let (mut sent, mut report) = (BTreeMap::new(), MetadataPush::default());
         for tables in published.collect_vec().chunk_by(|a, b| a.name.namespace == b.name.namespace) {
             let schema = json!({ "name": tables[0].name.namespace, "database": database.name });
@@ -82,7 +83,13 @@ impl Project {
         Ok(report)
     }
 
-    async fn push_result(&self, courier: &Courier<'_>, series: &Series, table: &Entity, definition: &Entity) -> Result<()> {
+    async fn push_result(
+        &self,
+        courier: &Courier<'_>,
+        series: &Series,
+        table: &Entity,
+        definition: &Entity,
+    ) -> Result<()> {
         let Some(point) = series.points.last() else { return Ok(()) };
         let case = json!({
             // A measure can hold any SQL, and a name cannot.
@@ -104,7 +111,8 @@ impl Project {
             "minBound": point.lower_bound,
             "maxBound": point.upper_bound,
         });
-        let endpoint = format!("v1/dataQuality/testCases/testCaseResults/{}", utf8_percent_encode(&case.name, NON_ALPHANUMERIC));
+        let endpoint =
+            format!("v1/dataQuality/testCases/testCaseResults/{}", utf8_percent_encode(&case.name, NON_ALPHANUMERIC));
         match courier.post(&endpoint, &result).await {
             // An earlier push sent it.
             Ok(_) | Err(HookError::Refused { status: 409, .. }) => Ok(()),
@@ -115,17 +123,20 @@ impl Project {
 
 async fn put(courier: &Courier<'_>, collection: &str, entity: Value) -> Result<Entity> {
     let answer = courier.put(&format!("v1/{collection}"), &entity).await?;
-    let unknown = |_| format!("the answer to `v1/{collection}` is not OpenMetadata's; the connection's `url` ends in /api");
+    let unknown =
+        |_| format!("the answer to `v1/{collection}` is not OpenMetadata's; the connection's `url` ends in /api");
     Ok(serde_json::from_str(&answer).map_err(unknown).map_err(HookError::Invalid)?)
 }
 
 fn table(info: &TableInfo, schema: &Entity) -> Value {
     let column = |entry: &crate::ColumnEntry| {
-        let origin = entry.parser.as_ref().map(|parser| format!("Read by `{parser}` from `{}`.", entry.paths.join("`, `")));
+        let origin =
+            entry.parser.as_ref().map(|parser| format!("Read by `{parser}` from `{}`.", entry.paths.join("`, `")));
         column(&entry.name, &entry.stored, entry.doc.clone().or(origin))
     };
     // An owner there is a user or a team that must exist, and here any text.
-    let description = info.description.iter().cloned().chain(info.owner.iter().map(|owner| format!("Owner: {owner}"))).join("\n\n");
+    let description =
+        info.description.iter().cloned().chain(info.owner.iter().map(|owner| format!("Owner: {owner}"))).join("\n\n");
     let key = info.key.iter().map(String::as_str).chain([icebrew_features::TIMESTAMP]).collect_vec();
     json!({
         "name": info.name.table,

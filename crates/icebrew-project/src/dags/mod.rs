@@ -61,7 +61,9 @@ impl Project {
     async fn run_store(&self) -> Result<Store> {
         let SchedulerSettings { url, password, path, .. } = &self.file.scheduler;
         let store = match (url, path) {
-            (Some(_), Some(_)) => return Err(self.invalid("scheduler.path", "it is for SQLite, and `url` for PostgreSQL")),
+            (Some(_), Some(_)) => {
+                return Err(self.invalid("scheduler.path", "it is for SQLite, and `url` for PostgreSQL"));
+            }
             (Some(url), _) => Store::postgres(url, password.as_ref()).await,
             _ => Store::sqlite(self.runs_file()).await,
         };

@@ -63,20 +63,31 @@ impl Project {
         if let Some(rejects) = overview.rejects(source) {
             let read = async |&day: &Option<Day>| LineRecord::of(rejects, day).await.map(|record| (day, record));
             for (day, record) in futures::future::try_join_all(days.rev().take(RECENT_DAYS).map(read)).await? {
-                record.event_types.into_iter().for_each(|(name, count)| _ = seen.entry(name).or_insert((day, Some(count))));
+                record
+                    .event_types
+                    .into_iter()
+                    .for_each(|(name, count)| _ = seen.entry(name).or_insert((day, Some(count))));
             }
         }
         sampled.types.into_keys().for_each(|name| _ = seen.entry(name).or_insert((day, None)));
         let mut named = self.actions_by_type(source);
-        let types = seen.into_iter().map(|(name, (day, count))| {
-            EventType { actions: named.remove(&name).unwrap_or_default(), name, day, count }
+        let types = seen.into_iter().map(|(name, (day, count))| EventType {
+            actions: named.remove(&name).unwrap_or_default(),
+            name,
+            day,
+            count,
         });
         let types = types.sorted_by_key(|kind| (!kind.actions.is_empty(), std::cmp::Reverse(kind.count)));
         Ok(EventTypes { path: sampled.type_path, types: types.collect() })
     }
 
     /// The attributes of the events of one type, or with none of all, at the start of an arrival day.
-    pub async fn attribute_choices(&self, source: &str, event_type: Option<&str>, day: Option<Day>) -> Result<AttributeChoices> {
+    pub async fn attribute_choices(
+        &self,
+        source: &str,
+        event_type: Option<&str>,
+        day: Option<Day>,
+    ) -> Result<AttributeChoices> {
         let (engine, (_, files)) = (self.engine(), self.raw_day(source, day).await?);
         let type_path = match self.type_path(source) {
             // A sample of one type would not show which path tells types apart.
@@ -85,10 +96,12 @@ impl Project {
         };
         let found = Discovery::of(engine, files, type_path, event_type.map(str::to_owned)).await?;
         let siblings: Vec<_> = self.definitions_of(source).map(|(name, _)| self.draft_of(name)).try_collect()?;
-        let columns = siblings.iter().flat_map(|action| &action.columns).map(|(column, parser)| (parser.as_str(), column));
+        let columns =
+            siblings.iter().flat_map(|action| &action.columns).map(|(column, parser)| (parser.as_str(), column));
         let (columns, mut parsers) = (columns.into_group_map(), Vec::new());
         for name in self.registry.parser_names() {
-            let (attribute, columns) = (self.registry.attribute(name)?, columns.get(name).map_or(&[][..], Vec::as_slice));
+            let (attribute, columns) =
+                (self.registry.attribute(name)?, columns.get(name).map_or(&[][..], Vec::as_slice));
             if let Some(&rarest) = found.read_by(&attribute).iter().min_by(|a, b| a.share.total_cmp(&b.share)) {
                 let commonest = columns.iter().counts().into_iter().max_by_key(|&(column, count)| (count, column));
                 let stem = name.rsplit_once("_v").map_or(name, |(stem, _)| stem);
@@ -103,7 +116,8 @@ impl Project {
             let paths = parsers.iter().filter_map(|known| known.found.parser.path.as_deref());
             paths.map(|path| path.trim_start_matches("$.")).any(|path| Some(path) == attribute.parser.path.as_deref())
         };
-        let named = |attribute: FoundAttribute| (next_version(&attribute.column, self.registry.parser_names()), attribute);
+        let named =
+            |attribute: FoundAttribute| (next_version(&attribute.column, self.registry.parser_names()), attribute);
         let attributes = found.attributes.into_iter().filter(|attribute| !is_known(attribute)).map(named).collect_vec();
 
         let name = next_version(&identifier(event_type.unwrap_or(source)), self.registry.action_names());
@@ -121,7 +135,8 @@ impl Project {
     }
 
     pub(super) fn source(&self, name: &str) -> Result<&SourceSpec> {
-        let unknown = || refused(format!("there is no source `{name}`{}", Suggestion::nearest(name, self.file.sources.keys())));
+        let unknown =
+            || refused(format!("there is no source `{name}`{}", Suggestion::nearest(name, self.file.sources.keys())));
         self.file.sources.get(name).ok_or_else(unknown)
     }
 
@@ -135,8 +150,10 @@ impl Project {
 
     /// The actions of a source that are not retired.
     fn definitions_of(&self, source: &str) -> impl Iterator<Item = (&str, ActionDefinition)> {
-        let live = self.registry.action_names().filter(|name| self.file.actions.get(*name).is_none_or(|it| !it.retired));
-        let definitions = live.filter_map(|name| Some((name, self.registry.definition(name, self.file.timezone).ok()?)));
+        let live =
+            self.registry.action_names().filter(|name| self.file.actions.get(*name).is_none_or(|it| !it.retired));
+        let definitions =
+            live.filter_map(|name| Some((name, self.registry.definition(name, self.file.timezone).ok()?)));
         definitions.filter(move |(_, definition)| definition.source == source)
     }
 
@@ -165,7 +182,8 @@ fn shared_by(actions: &[ActionDraft], parsers: &[KnownParser]) -> ActionDraft {
         actions.iter().all(|action| action.columns.get(column) == Some(parser))
             && parsers.iter().any(|known| known.name == *parser)
     });
-    let has_all = |terms: &[String]| terms.iter().all(|term| shared.columns.contains_key(term.split(' ').next().unwrap_or(term)));
+    let has_all =
+        |terms: &[String]| terms.iter().all(|term| shared.columns.contains_key(term.split(' ').next().unwrap_or(term)));
     // A part of a key would drop rows that are no duplicates.
     let mut keys = actions.iter().filter_map(|action| action.dedup.as_ref());
     ActionDraft {

@@ -49,6 +49,13 @@ impl ActionDraft {
     /// In HOCON.
     pub fn text(&self) -> String {
         let mut action = json!(self);
+        for (path, values) in &self.matches {
+            if let [only] = &values[..]
+                && let Some(text) = only.text()
+            {
+                action["match"][path] = text.parse::<bool>().map_or(json!(text), |truth| json!(truth));
+            }
+        }
         action.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, _| key != "name" && key != "parsers"));
         let parsers = self.parsers.iter().map(|(name, parser)| entry("parsers", name, &json!(parser))).join("");
         let gap = if parsers.is_empty() { "" } else { "\n" };

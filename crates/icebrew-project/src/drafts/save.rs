@@ -49,10 +49,14 @@ impl Project {
         let mut draft = self.draft_of(name)?;
         self.refuse_if_built(name).await?;
         let text = self.texts.get(&file_of(name)).unwrap_or_default();
-        let declared = text.lines().filter_map(|line| line.strip_prefix("parsers.")?.split([' ', '"']).find(|it| !it.is_empty()));
-        draft.parsers = declared.filter_map(|name| Some((name.to_owned(), self.file.parsers.get(name)?.clone()))).collect();
+        let declared =
+            text.lines().filter_map(|line| line.strip_prefix("parsers.")?.split([' ', '"']).find(|it| !it.is_empty()));
+        draft.parsers =
+            declared.filter_map(|name| Some((name.to_owned(), self.file.parsers.get(name)?.clone()))).collect();
         if draft.text() != text {
-            return Err(ProjectError::DefinitionChanged(format!("`{name}` is written by hand; edit its file, or add a new version")));
+            return Err(ProjectError::DefinitionChanged(format!(
+                "`{name}` is written by hand; edit its file, or add a new version"
+            )));
         }
         Ok(draft)
     }
@@ -65,7 +69,9 @@ impl Project {
         let table = self.warehouse.find(&TableName::new(ACTIONS, name)).await?;
         match Ledger::of(table.as_ref()).await?.days.is_empty() {
             true => Ok(()),
-            false => Err(ProjectError::DefinitionChanged(format!("`{name}` is built, so it cannot be edited; add a new version"))),
+            false => Err(ProjectError::DefinitionChanged(format!(
+                "`{name}` is built, so it cannot be edited; add a new version"
+            ))),
         }
     }
 

@@ -54,7 +54,8 @@ impl Texts {
     /// The variables of the environment that the files name, with their values.
     pub(crate) fn variables(&self) -> Vec<(String, Secret)> {
         let tokens = self.0.iter().filter(|(_, text)| text.contains("${")).flat_map(|(_, text)| hocon::tokenize(text));
-        let names = tokens.flatten().filter_map(|token| Some(token.subst?.segments.iter().map(|it| &it.text).join(".")));
+        let names =
+            tokens.flatten().filter_map(|token| Some(token.subst?.segments.iter().map(|it| &it.text).join(".")));
         names.unique().filter_map(|name| std::env::var(&name).ok().map(|value| (name, value.into()))).collect()
     }
 

@@ -81,7 +81,9 @@ impl Links {
             let parser = links.plain("parser", NodeKind::Parser, name);
             let declared = project.file.parsers.get(name).map(|parser| &parser.inputs).filter(|all| !all.is_empty());
             let read = match (declared, project.registry.attribute(name)) {
-                (Some(inputs), _) => inputs.values().map(|input| links.plain("parser", NodeKind::Parser, input)).collect(),
+                (Some(inputs), _) => {
+                    inputs.values().map(|input| links.plain("parser", NodeKind::Parser, input)).collect()
+                }
                 (_, attribute) => {
                     let paths = attribute.iter().flat_map(|attribute| attribute.paths());
                     paths.map(|path| links.plain("path", NodeKind::Path, path.trim_start_matches("$."))).collect_vec()
@@ -100,8 +102,12 @@ impl Links {
         read.extend(info.lineage.rows.iter().filter_map(|(table, name)| Some(self.column(tables.get(table)?, name))));
         read.into_iter().for_each(|read| self.add(read, own));
         for entry in &info.columns {
-            let origins = info.lineage.columns.get(&entry.name).into_iter().flatten();
-            let mut read = origins.filter_map(|(table, name)| Some(self.column(tables.get(table)?, name))).collect_vec();
+            // A count of rows reads no column, and comes from those that decide the rows.
+            let origins =
+                info.lineage.columns.get(&entry.name).map(|own| if own.is_empty() { &info.lineage.rows } else { own });
+            let origins = origins.into_iter().flatten();
+            let mut read =
+                origins.filter_map(|(table, name)| Some(self.column(tables.get(table)?, name))).collect_vec();
             read.extend(entry.parser.iter().map(|parser| self.plain("parser", NodeKind::Parser, parser)));
             let column = self.column(info, &entry.name);
             read.into_iter().for_each(|read| self.add(read, column));

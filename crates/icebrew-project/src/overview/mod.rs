@@ -44,7 +44,8 @@ impl Project {
         let mut days: BTreeMap<_, _> =
             world.reports().await?.into_iter().map(|report| (report.table, report.days)).collect();
         let declared = self.file.features.keys().map(|name| TableName::new(FEATURES, name));
-        let names: BTreeSet<_> = itertools::chain!(days.keys().cloned(), declared, self.warehouse.tables().await?).collect();
+        let names: BTreeSet<_> =
+            itertools::chain!(days.keys().cloned(), declared, self.warehouse.tables().await?).collect();
         let describe = async |name: &TableName| {
             // A table of another engine that does not open must not hide the rest.
             let found = match world.tables.get(name) {

@@ -33,9 +33,15 @@ impl Overview {
             let (name, detail) = (table.name.to_string(), table.description.clone().unwrap_or_default());
             for column in &table.columns {
                 let detail = column.doc.iter().chain(&column.paths).join(" ");
-                offer(Hit { kind: NodeKind::Column, name: column.name.clone(), table: Some(&table.name), detail }, &name);
+                offer(
+                    Hit { kind: NodeKind::Column, name: column.name.clone(), table: Some(&table.name), detail },
+                    &name,
+                );
             }
-            offer(Hit { kind: table.kind.into(), name, table: None, detail }, table.owner.as_deref().unwrap_or_default());
+            offer(
+                Hit { kind: table.kind.into(), name, table: None, detail },
+                table.owner.as_deref().unwrap_or_default(),
+            );
         }
         for parser in &self.parsers {
             let detail = parser.definition.paths().join(" ");

@@ -114,7 +114,12 @@ impl Project {
     }
 
     /// The most common reasons among the rejects of an arrival day.
-    pub async fn reject_reasons(&self, overview: &Overview, source: &str, day: Option<Day>) -> Result<Vec<RejectReason>> {
+    pub async fn reject_reasons(
+        &self,
+        overview: &Overview,
+        source: &str,
+        day: Option<Day>,
+    ) -> Result<Vec<RejectReason>> {
         let Some(rejects) = overview.rejects(source) else { return Ok(Vec::new()) };
         let on_day = day.map_or("IS NULL".to_owned(), |day| format!("= DATE '{day}'"));
         let sql = format!(
@@ -126,7 +131,11 @@ impl Project {
         for batch in self.engine().query(&sql, vec![table]).await?.collect().await? {
             let counts = batch["times"].as_primitive::<Int64Type>().values();
             for (mut cells, &count) in icebrew_table::cells(&batch)?.into_iter().zip(counts) {
-                reasons.push(RejectReason { reason: cells[2].take().unwrap_or_default(), action: cells[0].take(), count });
+                reasons.push(RejectReason {
+                    reason: cells[2].take().unwrap_or_default(),
+                    action: cells[0].take(),
+                    count,
+                });
             }
         }
         Ok(reasons)

@@ -117,14 +117,16 @@ impl Project {
         }
         (info.kind, info.definition, info.meaning) = (TableKind::Action, Some(draft.text()), json!(definition));
         (info.source, info.key) = (Some(draft.source), draft.dedup.map(|dedup| dedup.key).unwrap_or_default());
-        (info.description, info.owner) = (draft.description.or(info.description.take()), draft.owner.or(info.owner.take()));
+        (info.description, info.owner) =
+            (draft.description.or(info.description.take()), draft.owner.or(info.owner.take()));
         Ok(())
     }
 
     async fn describe_set(&self, info: &mut TableInfo) -> Result<()> {
         let declared = self.file.features.get(&info.name.table);
         if let Some(set) = declared {
-            (info.kind, info.key, info.ttl, info.online) = (TableKind::FeatureSet, set.key.clone(), set.ttl, set.online);
+            (info.kind, info.key, info.ttl, info.online) =
+                (TableKind::FeatureSet, set.key.clone(), set.ttl, set.online);
             info.inputs = set.windows().into_iter().map(|(input, _)| input).collect();
             (info.meaning, info.definition) = (json!(set), Some(entry(FEATURES, &info.name.table, &json!(set))));
             info.description = set.description.clone().or(info.description.take());
@@ -215,7 +217,11 @@ impl TableInfo {
         let compared = |info: &Self| {
             let types = info.columns.iter().map(|column| (&column.name, &column.type_name));
             let is_written = info.source.is_none() && info.inputs.is_empty();
-            if is_written { json!({ "key": info.key, "columns": BTreeMap::from_iter(types) }) } else { info.meaning.clone() }
+            if is_written {
+                json!({ "key": info.key, "columns": BTreeMap::from_iter(types) })
+            } else {
+                info.meaning.clone()
+            }
         };
         let (before, after) = (compared(earlier), compared(self));
         let change = |(path, before, after): (Vec<&str>, Option<&Value>, Option<&Value>)| DefinitionChange {

@@ -50,10 +50,14 @@ impl Overview {
         };
         Ok(exposition(&[
             gauge("icebrew_table_bytes", "The size of its files.", |info| Some(info.bytes? as f64)),
-            gauge("icebrew_table_updated_timestamp_seconds", "Its last commit.", |info| Some(info.updated_at?.timestamp() as f64)),
-            gauge("icebrew_table_failing", "1 if a day is held back, blocked or missing, or its definition changed.", |info| {
-                Some(info.state?.is_failure().into())
+            gauge("icebrew_table_updated_timestamp_seconds", "Its last commit.", |info| {
+                Some(info.updated_at?.timestamp() as f64)
             }),
+            gauge(
+                "icebrew_table_failing",
+                "1 if a day is held back, blocked or missing, or its definition changed.",
+                |info| Some(info.state?.is_failure().into()),
+            ),
         ])?)
     }
 }

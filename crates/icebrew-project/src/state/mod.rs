@@ -24,9 +24,9 @@ pub(crate) use self::edits::Edit;
 pub(crate) use self::holds::Holds;
 pub(crate) use self::ledger::{Entry, Ledger};
 pub(crate) use self::lines::{LINES_FOLDER, LineRecord};
-pub(crate) use self::training::TrainingSets;
 pub(crate) use self::origin::{Amounts, Origin, frozen_status};
 pub(crate) use self::record::{read_record_or_default, replace_record, update_record};
+pub(crate) use self::training::TrainingSets;
 use crate::graph::{Graph, Kind, Node};
 use crate::{DayState, DayStatus, Project, Result, TableReport};
 

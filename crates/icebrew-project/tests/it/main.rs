@@ -3,9 +3,11 @@
 mod changes;
 mod checks;
 mod days;
+mod drafts;
 mod features;
 mod inference;
 mod manual_writes;
+mod overview;
 mod project_file;
 mod promises;
 mod undated;

@@ -54,6 +54,7 @@ export async function editor({ query, project }) {
   const result = html("div.stack", html("p.empty", "Loading…"));
   const save = html("button.primary", { disabled: true, onclick: submit }, "Save for review");
   const fail = (error) => fill(result, notice("bad", error.message));
+  const tab = {};
   let timer;
 
   function changed(pause = 200) {
@@ -64,7 +65,7 @@ export async function editor({ query, project }) {
       if (own !== timer) return;
       [save.disabled, result.ariaBusy] = [shown instanceof Error || project.read_only, "false"];
       if (shown instanceof Error) fail(shown);
-      else fill(result, preview(shown));
+      else fill(result, preview(shown, tab));
     }, pause));
   }
 
@@ -89,14 +90,14 @@ export async function editor({ query, project }) {
   ];
 }
 
-function preview({ lines, counts, sample, rejects, notes, text }) {
+function preview({ lines, counts, sample, rejects, notes, text }, tab) {
   const rejected = () => (rejects.length ? list(rejects, [
     ["Reason", ({ reason, file, line }) => [html("p", message(reason)), muted(`${file}:${line}`)], "prose"],
     ["", ({ raw }) => raw && html("details", html("summary", "Line"), html("p.prose", code(raw)))],
   ]) : empty("Nothing is rejected"));
   return [
-    facts({ "Lines read": count(lines.lines), "Rows, with duplicates": count(counts.rows - counts.filtered - counts.rejected), Filtered: count(counts.filtered), Rejected: count(counts.rejected) }),
+    facts({ "Lines read": count(lines.lines), "Before dedup": count(counts.rows - counts.filtered - counts.rejected), Filtered: count(counts.filtered), Rejected: count(counts.rejected) }),
     notes.map((note) => notice("warn", note)),
-    switcher({ Rows: () => dataRows(sample), Rejects: rejected, File: () => html("pre", text) }),
+    switcher({ Rows: () => dataRows(sample), Rejects: rejected, File: () => html("pre", text) }, tab),
   ];
 }

@@ -13,7 +13,7 @@ export async function storage(info, { get }) {
   const { tree, snapshots } = await get(["tables", info.name, "storage"]);
   return [
     card("Health", later(async () => health(await quick(["tables", info.name, "health"])))),
-    card("From the catalog to the rows", layers(tree), html("p.muted", code(tree.location))),
+    card("Metadata file, manifest list, manifests and data files", layers(tree), html("p.muted", code(tree.location))),
     card(snapshots.length < tree.snapshots ? `The newest ${snapshots.length} of ${count(tree.snapshots)} snapshots` : "Snapshots",
       snapshots.length ? list(snapshots, [
         ["Committed", (snapshot) => instant(snapshot.committed_at), "nowrap"],
@@ -39,7 +39,7 @@ const health = (found) => [
   !found.findings.length && notice("good", "No upkeep is due."),
 ];
 
-function layers({ table, metadata_file, format_version, snapshot }) {
+function layers({ metadata_file, format_version, snapshot }) {
   const [nodes, edges] = [[], []];
   const add = (parent, caption, name, tone = "busy") => {
     const id = nodes.push({ id: nodes.length, caption, name, classes: [tone] }) - 1;
@@ -47,7 +47,7 @@ function layers({ table, metadata_file, format_version, snapshot }) {
     return id;
   };
   const addRest = (parent, left, noun) => left > 0 && add(parent, "and", plural(left, `more ${noun}`), "idle");
-  const metadata = add(add(null, "catalog", table, "idle"), `metadata file · format v${format_version}`, fileName(metadata_file));
+  const metadata = add(null, `metadata file · format v${format_version}`, fileName(metadata_file));
   if (snapshot) {
     const manifestList = add(metadata, `manifest list · ${snapshot.operation}`, fileName(snapshot.manifest_list));
     for (const { path, reused, file_count, files, holds_deletes } of snapshot.manifests.slice(0, SHOWN_MANIFESTS)) {

@@ -31,12 +31,25 @@ pub(super) struct Kind {
     day: Option<Day>,
 }
 
-pub(super) async fn attributes(site: Shared, Current(view): Current, Name(name): Name, Options(kind): Options<Kind>) -> Answer {
+pub(super) async fn attributes(
+    site: Shared,
+    Current(view): Current,
+    Name(name): Name,
+    Options(kind): Options<Kind>,
+) -> Answer {
     source(&view, &name)?;
-    site.in_turn(async move || Ok(Json(json!(view.project.attribute_choices(&name, kind.name.as_deref(), kind.day).await?)))).await
+    site.in_turn(async move || {
+        Ok(Json(json!(view.project.attribute_choices(&name, kind.name.as_deref(), kind.day).await?)))
+    })
+    .await
 }
 
-pub(super) async fn preview(site: Shared, Current(view): Current, Options(OnDay { day }): Options<OnDay>, Body(draft): Body<ActionDraft>) -> Answer {
+pub(super) async fn preview(
+    site: Shared,
+    Current(view): Current,
+    Options(OnDay { day }): Options<OnDay>,
+    Body(draft): Body<ActionDraft>,
+) -> Answer {
     site.in_turn(async move || {
         let preview = view.project.preview(&draft, day, PREVIEW_ROWS).await?;
         let rejects = preview.rejects.into_iter().map(|(file, reject)| {
@@ -68,7 +81,11 @@ pub(super) struct Saving {
     replace: bool,
 }
 
-pub(super) async fn save(site: Shared, Options(Saving { replace }): Options<Saving>, Body(draft): Body<ActionDraft>) -> Answer {
+pub(super) async fn save(
+    site: Shared,
+    Options(Saving { replace }): Options<Saving>,
+    Body(draft): Body<ActionDraft>,
+) -> Answer {
     write(&site, async move |project| project.save(&draft, replace).await).await
 }
 
@@ -77,7 +94,10 @@ pub(super) async fn retire(site: Shared, Name(name): Name, _: Body<IgnoredAny>) 
     write(&site, async move |project| project.retire(&name).await).await
 }
 
-async fn write(site: &Arc<Site>, change: impl AsyncFnOnce(&Project) -> Result<String, ProjectError> + Send + 'static) -> Answer {
+async fn write(
+    site: &Arc<Site>,
+    change: impl AsyncFnOnce(&Project) -> Result<String, ProjectError> + Send + 'static,
+) -> Answer {
     if site.options.read_only {
         return Err(Problem(StatusCode::FORBIDDEN, "this server is read-only".to_owned()));
     }

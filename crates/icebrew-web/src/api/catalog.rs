@@ -44,9 +44,7 @@ pub(super) async fn table(Current(view): Current, Name(name): Name) -> Answer {
     let (info, overview) = (view.table(&name)?, &view.overview);
     let versions = info.versions(&overview.tables);
     let earlier = std::iter::once(None).chain(versions.iter().map(Some));
-    let version = |(info, earlier): (&&TableInfo, Option<&&TableInfo>)| {
-        json!({ "name": info.name, "state": info.state, "changes": earlier.map(|earlier| info.changes_since(earlier)) })
-    };
+    let version = |(info, earlier): (&&TableInfo, Option<&&TableInfo>)| json!({ "name": info.name, "state": info.state, "changes": earlier.map(|earlier| info.changes_since(earlier)) });
     let suites = overview.checks.iter().filter(|series| series.subject == name).map(|series| &series.suite);
     let mut answer = json!(info);
     answer["exists"] = info.table.is_some().into();
@@ -58,10 +56,15 @@ pub(super) async fn table(Current(view): Current, Name(name): Name) -> Answer {
 }
 
 fn snippets(info: &TableInfo) -> Value {
-    let is_plain = |name: &str| !name.starts_with(|it: char| it.is_ascii_digit()) && name.chars().all(|it| matches!(it, 'a'..='z' | '0'..='9' | '_'));
-    let quoted = |name: &String| if is_plain(name) { name.clone() } else { format!("\"{}\"", name.replace('"', "\"\"")) };
+    let is_plain = |name: &str| {
+        !name.starts_with(|it: char| it.is_ascii_digit())
+            && name.chars().all(|it| matches!(it, 'a'..='z' | '0'..='9' | '_'))
+    };
+    let quoted =
+        |name: &String| if is_plain(name) { name.clone() } else { format!("\"{}\"", name.replace('"', "\"\"")) };
     let query = format!("SELECT * FROM {}.{} LIMIT 100", quoted(&info.name.namespace), quoted(&info.name.table));
-    let (name, day) = (json!(info.name.table), info.last_day.map(|day| format!(", start=\"{day}\"")).unwrap_or_default());
+    let (name, day) =
+        (json!(info.name.table), info.last_day.map(|day| format!(", start=\"{day}\"")).unwrap_or_default());
     let read = match info.kind {
         TableKind::Action => format!("actions.read({name}{day})"),
         TableKind::FeatureSet => format!("features.read({name})"),

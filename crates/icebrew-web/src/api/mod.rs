@@ -56,7 +56,9 @@ pub(crate) fn routes() -> Router<Arc<Site>> {
 
 /// `asked` or else `usual`, if it is from 1 to `most`.
 fn count(name: &str, asked: Option<usize>, usual: usize, most: usize) -> Result<usize> {
-    Some(asked.unwrap_or(usual)).filter(|count| (1..=most).contains(count)).ok_or_else(|| Problem::invalid(format!("`{name}` is from 1 to {most}")))
+    Some(asked.unwrap_or(usual))
+        .filter(|count| (1..=most).contains(count))
+        .ok_or_else(|| Problem::invalid(format!("`{name}` is from 1 to {most}")))
 }
 
 /// The last `days` days that end with `to`.

@@ -23,7 +23,8 @@ pub(super) async fn suites(Current(view): Current) -> Json<Value> {
         let points = series.iter().flat_map(|series| series.points.iter().rev().take(RECENT));
         let passed = |point: &Point| (point.day.ok_or(point.checked_at), point.status == Status::Passed);
         let days = points.map(passed).into_grouping_map().min().into_iter().sorted().tail(RECENT);
-        let failing = series.iter().filter(|series| series.points.last().is_some_and(|point| point.status != Status::Passed));
+        let failing =
+            series.iter().filter(|series| series.points.last().is_some_and(|point| point.status != Status::Passed));
         json!({
             "name": name,
             "subject": suite.subject(),
@@ -38,21 +39,29 @@ pub(super) async fn suites(Current(view): Current) -> Json<Value> {
 }
 
 pub(super) async fn suite(Current(view): Current, Name(name): Name, Options(period): Options<Period>) -> Answer {
-    let (_, suite) = view.project.suites().find(|(own, _)| *own == name).ok_or_else(|| Problem::unknown("suite", &name))?;
+    let (_, suite) =
+        view.project.suites().find(|(own, _)| *own == name).ok_or_else(|| Problem::unknown("suite", &name))?;
     let days = period.days()?;
     let series = view.overview.checks.iter().filter(|series| series.suite == name).map(|series| {
         let points = series.points.iter().filter(|point| period.to.is_none() || point.day <= period.to).tail(days);
         json!({ "metric": series.metric, "measure": series.measure, "points": points.collect_vec() })
     });
     let (subject, series) = (suite.subject(), series.collect_vec());
-    Ok(Json(json!({ "name": name, "subject": subject, "table": suite.table, "description": suite.description, "level": suite.level, "series": series })))
+    Ok(Json(
+        json!({ "name": name, "subject": subject, "table": suite.table, "description": suite.description, "level": suite.level, "series": series }),
+    ))
 }
 
 pub(super) fn source<'a>(view: &'a View, name: &str) -> Result<&'a SourceInfo> {
     view.overview.sources.iter().find(|source| source.name == name).ok_or_else(|| Problem::unknown("source", name))
 }
 
-pub(super) async fn source_days(site: Shared, Current(view): Current, Name(name): Name, Options(period): Options<Period>) -> Answer {
+pub(super) async fn source_days(
+    site: Shared,
+    Current(view): Current,
+    Name(name): Name,
+    Options(period): Options<Period>,
+) -> Answer {
     site.in_turn(async move || {
         let days = source(&view, &name)?.days.iter().filter(|&&day| period.to.is_none() || day <= period.to);
         let days = days.copied().tail(period.days()?).collect_vec();
@@ -66,7 +75,12 @@ pub(super) struct OnDay {
     pub(super) day: Option<Day>,
 }
 
-pub(super) async fn reject_reasons(site: Shared, Current(view): Current, Name(name): Name, Options(OnDay { day }): Options<OnDay>) -> Answer {
+pub(super) async fn reject_reasons(
+    site: Shared,
+    Current(view): Current,
+    Name(name): Name,
+    Options(OnDay { day }): Options<OnDay>,
+) -> Answer {
     site.in_turn(async move || {
         let day = day.or(source(&view, &name)?.days.last().copied().flatten());
         Ok(Json(json!({ "day": day, "reasons": view.project.reject_reasons(&view.overview, &name, day).await? })))

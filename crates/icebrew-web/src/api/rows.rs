@@ -34,9 +34,15 @@ pub(super) struct Sample {
     format: Format,
 }
 
-pub(super) async fn rows(site: Shared, Current(view): Current, Name(name): Name, Options(sample): Options<Sample>) -> Result<Response> {
+pub(super) async fn rows(
+    site: Shared,
+    Current(view): Current,
+    Name(name): Name,
+    Options(sample): Options<Sample>,
+) -> Result<Response> {
     site.in_turn(async move || {
-        let rows = view.project.sample_rows(view.table(&name)?, sample.day, count("limit", sample.limit, 20, MAX_ROWS)?)?;
+        let rows =
+            view.project.sample_rows(view.table(&name)?, sample.day, count("limit", sample.limit, 20, MAX_ROWS)?)?;
         let schema = rows.schema().inner().clone();
         let rows = concat_rows(&schema, rows.collect().await.map_err(TableError::from)?)?;
         Ok(match sample.format {
@@ -52,7 +58,11 @@ pub(super) async fn rows(site: Shared, Current(view): Current, Name(name): Name,
 
 /// Values are text, since JavaScript would round long ids.
 pub(super) fn as_text(rows: &RecordBatch) -> Result<Value> {
-    let columns = rows.schema_ref().fields().iter().map(|field| json!({ "name": field.name(), "numeric": field.data_type().is_numeric() }));
+    let columns = rows
+        .schema_ref()
+        .fields()
+        .iter()
+        .map(|field| json!({ "name": field.name(), "numeric": field.data_type().is_numeric() }));
     let rows = cells(rows)?.into_iter().map(|row| row.into_iter().map(|cell| cell.map(shortened)).collect_vec());
     Ok(json!({ "columns": columns.collect_vec(), "rows": rows.collect_vec() }))
 }

@@ -18,11 +18,19 @@ pub(super) async fn days(Current(view): Current, Options(period): Options<Period
     let last = period.to.or_else(|| tables.iter().filter_map(|info| info.days.last()?.day).max());
     let first = tables.iter().filter_map(|info| info.days.iter().find_map(|status| status.day)).min();
     let count = period.days()?;
-    let days = first.zip(last).into_iter().flat_map(|(first, last)| first.through(last).rev().take(count)).sorted().collect_vec();
+    let days = first
+        .zip(last)
+        .into_iter()
+        .flat_map(|(first, last)| first.through(last).rev().take(count))
+        .sorted()
+        .collect_vec();
     let row = |info: &&icebrew_project::TableInfo| {
         let find = |day: Option<Day>| Some(&info.days[info.days.binary_search_by_key(&day, |status| status.day).ok()?]);
         let statuses = days.iter().map(|&day| find(Some(day))).collect_vec();
-        let reasons = statuses.iter().flatten().filter_map(|DayStatus { day, reason, .. }| Some((day.as_ref()?.to_string(), json!(reason.as_ref()?))));
+        let reasons = statuses
+            .iter()
+            .flatten()
+            .filter_map(|DayStatus { day, reason, .. }| Some((day.as_ref()?.to_string(), json!(reason.as_ref()?))));
         json!({
             "name": info.name,
             "state": info.state,
@@ -37,7 +45,8 @@ pub(super) async fn days(Current(view): Current, Options(period): Options<Period
 /// The last runs whose intervals start by the end of the period. There is no store until a scheduler has made it.
 async fn runs(store: Option<&Store>, name: &str, dag: &Dag, period: &Period) -> Result<Vec<DagRun>> {
     let (Some(store), count) = (store, period.days()?) else { return Ok(Vec::new()) };
-    let end = period.to.and_then(|day| Instant::from_timestamp_micros(dag.zone().start_of(day.min(Day::MAX - 1) + 1) - 1));
+    let end =
+        period.to.and_then(|day| Instant::from_timestamp_micros(dag.zone().start_of(day.min(Day::MAX - 1) + 1) - 1));
     Ok(store.runs(name, Instant::MIN_UTC..=end.unwrap_or(Instant::MAX_UTC), count as u32).await?)
 }
 
@@ -64,7 +73,8 @@ pub(super) async fn dag(Current(view): Current, Name(name): Name, Options(period
     let (dag, store, mut shown) = (find(&view, &name)?, view.project.existing_runs().await?, Vec::new());
     if let Some(store) = &store {
         let runs = runs(Some(store), &name, dag, &period).await?;
-        let instances = try_join_all(runs.iter().map(|run| store.tasks(&name, run.interval.start)).collect_vec()).await?;
+        let instances =
+            try_join_all(runs.iter().map(|run| store.tasks(&name, run.interval.start)).collect_vec()).await?;
         for (run, instances) in runs.iter().zip(instances) {
             // XComs stay out: they are not masked, as logs are.
             let instances = instances.into_iter().map(|(id, it)| {
@@ -75,7 +85,9 @@ pub(super) async fn dag(Current(view): Current, Name(name): Name, Options(period
     }
     let ids = dag.tasks.keys().collect_vec();
     let tasks = dag.order().unwrap_or_default().into_iter().map(|at| ids[at]).collect_vec();
-    Ok(Json(json!({ "name": name, "description": dag.description, "schedule": dag.schedule, "tasks": tasks, "runs": shown })))
+    Ok(Json(
+        json!({ "name": name, "description": dag.description, "schedule": dag.schedule, "tasks": tasks, "runs": shown }),
+    ))
 }
 
 #[derive(Deserialize)]
@@ -84,7 +96,11 @@ pub(super) struct Try {
     task: String,
 }
 
-pub(super) async fn logs(Current(view): Current, Name(name): Name, Options(Try { start, task }): Options<Try>) -> Answer {
+pub(super) async fn logs(
+    Current(view): Current,
+    Name(name): Name,
+    Options(Try { start, task }): Options<Try>,
+) -> Answer {
     find(&view, &name)?;
     let Some(store) = view.project.existing_runs().await? else { return Ok(Json(json!({ "logs": [] }))) };
     Ok(Json(json!({ "logs": store.logs(&name, start, &task).await? })))
