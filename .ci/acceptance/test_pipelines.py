@@ -107,6 +107,16 @@ def test_transfers_keep_types_and_are_all_or_nothing(project, database):
     assert database("SELECT * FROM days") == [(when, 1)]
 
 
+def test_a_date_with_two_readings_is_not_left_to_the_database(project, database):
+    database("CREATE TABLE t (note text, day date)")
+    project.write("a.csv", "note,day\n03/04/2026,2026-03-04\nx,03/04/2026\n")
+    task = {"copy_into": "t", "connection": "db", "from_file": "a.csv"}
+    define(project, {"a": task}, connections={"db": database.connection})
+    run(project, code=1)
+    assert "row 2: `03/04/2026` in column `day`" in project.call("dag", "logs", "d")
+    assert database("SELECT count(*) FROM t") == [(0,)]
+
+
 def test_redshift_is_sent_its_own_copy_statement(project, database):
     """There is no Redshift to test on, so PostgreSQL refuses the statement."""
     connections = {"db": database.connection | {"kind": "redshift", "iam_role": "arn:aws:iam::1:role/r"}}

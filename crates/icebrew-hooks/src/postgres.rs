@@ -26,7 +26,7 @@ pub type TextRows = Vec<Vec<Option<String>>>;
 
 pub struct CopyRows {
     pub columns: Vec<String>,
-    /// In the text format of `COPY`.
+    /// In the text format of `COPY`, whole lines at a time.
     pub lines: BoxStream<'static, Result<Bytes, Box<dyn Error + Send + Sync>>>,
 }
 
@@ -90,28 +90,52 @@ impl PostgresHook {
 
     /// Adds rows to `table`, which is named as in SQL. Columns are matched by name. It returns their number.
     pub async fn copy_in(&mut self, table: &str, mut rows: CopyRows) -> Result<u64> {
-        let query = "SELECT attname::text, attrelid::regclass::text FROM pg_attribute
-                     WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped";
+        let query = "SELECT attname::text, attrelid::regclass::text,
+                       atttypid IN ('date'::regtype, 'timestamp'::regtype, 'timestamptz'::regtype)
+                     FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped";
         let found = self.client.query_typed(query, &[(&table, Type::TEXT)]).await?;
         let known = found.iter().map(|row| row.try_get(0)).collect::<Result<Vec<&str>, _>>()?;
         let table: &str = found.first().map_or(Ok(table), |row| row.try_get(1))?;
-        let column = |name: &String| {
-            let exact = known.iter().find(|known| *known == name);
-            match exact.or_else(|| known.iter().find(|known| known.eq_ignore_ascii_case(name))) {
-                Some(known) => Ok(format!("\"{}\"", known.replace('"', "\"\""))),
-                None => Err(format!("`{table}` has no column `{name}`{}", Suggestion::nearest(name, &known))),
-            }
+        let position = |name: &String| {
+            let exact = known.iter().position(|known| known == name);
+            let unknown = || format!("`{table}` has no column `{name}`{}", Suggestion::nearest(name, &known));
+            exact.or_else(|| known.iter().position(|known| known.eq_ignore_ascii_case(name))).ok_or_else(unknown)
         };
-        let columns = rows.columns.iter().map(column).collect::<Result<Vec<_>, _>>().map_err(HookError::Invalid)?;
+        let positions = rows.columns.iter().map(position).collect::<Result<Vec<_>, _>>().map_err(HookError::Invalid)?;
+        let columns: Vec<_> = positions.iter().map(|&at| format!("\"{}\"", known[at].replace('"', "\"\""))).collect();
+        let dates = positions.iter().map(|&at| Ok(found[at].try_get::<_, bool>(2)?.then_some(known[at])));
+        let (dates, mut sent) = (dates.collect::<Result<Vec<_>>>()?, 0);
         self.is_busy = true;
         let mut sink = pin!(self.client.copy_in(&format!("COPY {table} ({}) FROM STDIN", columns.join(", "))).await?);
         while let Some(lines) = rows.lines.try_next().await.map_err(HookError::Rows)? {
+            refuse_guessed_dates(&lines, &dates, &mut sent)?;
             sink.feed(lines).await?;
         }
         let count = sink.finish().await?;
         self.is_busy = false;
         Ok(count)
     }
+}
+
+/// PostgreSQL would read `03/04/2026` by its `DateStyle`, whatever was meant. `dates` names the columns that take days.
+fn refuse_guessed_dates(lines: &[u8], dates: &[Option<&str>], rows: &mut u64) -> Result<()> {
+    let Some(last) = dates.iter().rposition(Option::is_some) else { return Ok(()) };
+    let is_short_number = |part: &[u8]| matches!(part.len(), 1 | 2) && part.iter().all(u8::is_ascii_digit);
+    for line in lines.split_inclusive(|&byte| byte == b'\n') {
+        *rows += 1;
+        for (cell, name) in line.split(|&byte| byte == b'\t').zip(&dates[..=last]) {
+            let parts = cell.trim_ascii().split(|byte| b"./-".contains(byte));
+            if let Some(name) = name
+                && parts.take(2).filter(|part| is_short_number(part)).count() == 2
+            {
+                let cell = String::from_utf8_lossy(cell.trim_ascii());
+                return Err(HookError::Invalid(format!(
+                    "row {rows}: `{cell}` in column `{name}` could start with the day or the month; write it as YYYY-MM-DD"
+                )));
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Drop for PostgresHook {
