@@ -114,7 +114,7 @@ impl<'a> Checker<'a> {
                 (rows.day.unwrap_or(self.engine.zone().today()), self.history.filter(|_| blank.last_day.is_none()));
             let usual = history.and_then(|history| anomaly.bounds(&history.passed(&blank, day, anomaly.reach())));
             lacks_history |= usual.is_none();
-            bounds = usual.into_iter().fold(bounds, |bounds, usual| bounds.and(usual));
+            bounds = usual.map_or(bounds, |usual| bounds.and(usual));
         }
         let (measure, detail) = (&blank.measure, detail.iter().map(|detail| format!(": {detail}")).join(""));
         let (status, message) = match value {

@@ -88,11 +88,11 @@ impl Checker<'_> {
             }
         }
         let results = self.check(&parts.iter().map(|(name, suite)| (*name, suite)).collect::<Vec<_>>(), rows).await?;
-        let sample = |(pair, is_share): (&[CheckResult], bool)| Sample {
-            result: pair[0].clone(),
-            out_of: pair[1].value.filter(|_| is_share),
+        let sample = |([result, all], is_share): (&[CheckResult; 2], bool)| Sample {
+            result: result.clone(),
+            out_of: all.value.filter(|_| is_share),
         };
-        Ok(results.chunks_exact(2).zip(are_shares).map(sample).collect())
+        Ok(results.as_chunks().0.iter().zip(are_shares).map(sample).collect())
     }
 }
 

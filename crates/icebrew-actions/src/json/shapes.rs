@@ -81,7 +81,7 @@ impl Shapes {
         if let Member::Unwanted(known @ Some(_)) = self.0[shape].get(position)?.member {
             return known;
         }
-        let inner = Some(self.0.len() as u32).filter(|_| self.0.len() < MAX_SHAPES)?;
+        let inner = (self.0.len() < MAX_SHAPES).then_some(self.0.len() as u32)?;
         self.0[shape].get_mut(position)?.member = Member::Unwanted(Some(inner));
         self.0.push(Vec::new());
         Some(inner)

@@ -33,7 +33,7 @@ impl ProjectTables {
 #[async_trait]
 impl Tables for ProjectTables {
     async fn run(&self, targets: Vec<String>, days: DaySpan, with_earlier_days: bool, log: Log) -> Outcome<()> {
-        let range = Days { from: Some(*days.start()).filter(|_| !with_earlier_days), to: Some(*days.end()) };
+        let range = Days { from: (!with_earlier_days).then_some(*days.start()), to: Some(*days.end()) };
         let (options, progress) =
             (RunOptions { targets, days: range, ..RunOptions::default() }, Arc::new(Logged(log.clone())));
         let report = self.apart(async move |project| Ok(project.run(&options, progress).await?)).await?;

@@ -38,8 +38,7 @@ impl Project {
     pub async fn subject(&self, name: &TableName, time: Option<String>) -> Result<Subject> {
         let (engine, table) = (self.engine().clone(), self.warehouse.table(name).await?);
         let is_defined = [ACTIONS, FEATURES].contains(&name.namespace.as_str());
-        let ledger =
-            Some(Ledger::of(Some(&table).filter(|_| is_defined)).await?).filter(|ledger| ledger.definition.is_some());
+        let ledger = Some(Ledger::of(is_defined.then_some(&table)).await?).filter(|ledger| ledger.definition.is_some());
         let time = match name.namespace.as_str() {
             ACTIONS if ledger.is_some() => Some(ARRIVAL_DAY.to_owned()),
             FEATURES => Some(icebrew_features::DAY.to_owned()),

@@ -16,7 +16,7 @@ class IcebrewDayTrigger(BaseTrigger):
     """Fires once the `days`, a first and a last, of a table or source are there."""
 
     def __init__(self, folder: str, name: str, is_source: bool, days: list[str], poke_interval: float) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.folder, self.name, self.is_source = folder, name, is_source
         self.days, self.poke_interval = days, poke_interval
 
