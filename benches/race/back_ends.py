@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -70,6 +70,23 @@ def minio(folder: Path) -> Iterator[int]:
             server.kill()
 
 
+def upload_shop(shop: Path, port: int, scratch: Path) -> Callable[[int], Path]:
+    """Returns what makes a new project on the uploaded events, given the port at which to reach MinIO."""
+    bucket = boto3.resource("s3", endpoint_url=f"http://127.0.0.1:{port}").Bucket("lake")
+    bucket.create()
+    for file in shop.glob("raw/*/*"):
+        bucket.upload_file(str(file), str(file.relative_to(shop)))
+    conf = (shop / "icebrew.conf").read_text().replace('"raw/', '"s3://lake/raw/')
+
+    def make_project(port: int) -> Path:
+        project = Path(tempfile.mkdtemp(dir=scratch))
+        storage = f'warehouse = "s3://lake/{project.name}", storage.s3.endpoint = "http://127.0.0.1:{port}"'
+        (project / "icebrew.conf").write_text(f"{conf}\n{storage}")
+        return project
+
+    return make_project
+
+
 def mock_cluster(topic: str) -> str:
     """The Python client cannot choose the number of partitions, so this calls the library that it ships."""
     [file] = (Path(confluent_kafka.__file__).parents[1] / "confluent_kafka.libs").glob("librdkafka*")
@@ -86,17 +103,11 @@ class BackEndRace(Contest):
     def latency(self) -> None:
         shop = self.inputs.shop(LARGE_DAY, 3)
         with tempfile.TemporaryDirectory(dir=self.inputs.data) as scratch, minio(Path(scratch, "minio")) as port:
-            bucket = boto3.resource("s3", endpoint_url=f"http://127.0.0.1:{port}").Bucket("lake")
-            bucket.create()
-            for file in shop.glob("raw/*/*"):
-                bucket.upload_file(str(file), str(file.relative_to(shop)))
-            conf = (shop / "icebrew.conf").read_text().replace('"raw/', '"s3://lake/raw/')
+            make_project = upload_shop(shop, port, Path(scratch))
             slow, quick = delaying_proxy(port, 0.02), delaying_proxy(port, 0)
 
             def run(proxy: int, *targets: str) -> float:
-                project = Path(tempfile.mkdtemp(dir=scratch))
-                storage = f'warehouse = "s3://lake/{project.name}", storage.s3.endpoint = "http://127.0.0.1:{proxy}"'
-                (project / "icebrew.conf").write_text(f"{conf}\n{storage}")
+                project = make_project(proxy)
                 return seconds(lambda: self.call(project, "run", *targets))
 
             self.compare("actions on S3, 20 ms added", lambda: run(slow, "actions"), lambda: run(quick, "actions"))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 from back_ends import BackEndRace
+from cluster import ClusterRace
 from features import FeatureRace
 from inputs import Inputs
 from package import PackageRace
@@ -179,6 +180,7 @@ CONTESTS = {
     **dict.fromkeys(["latency", "stream"], BackEndRace),
     **dict.fromkeys(["python", "feast_python"], PackageRace),
     **dict.fromkeys(["pages", "lookups"], WebRace),
+    "cluster": ClusterRace,
     "dag": PipelineRace,
 }
 ALL = [*RACES, *CONTESTS]

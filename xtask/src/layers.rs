@@ -12,7 +12,7 @@ const ROWS: [&[&str]; 13] = [
     &["icebrew-actions", "icebrew-features", "icebrew-hooks", "icebrew-quality"],
     &["icebrew-pipeline"],
     &["icebrew-project"],
-    &["icebrew-stream", "icebrew-web"],
+    &["icebrew-cluster", "icebrew-stream", "icebrew-web"],
     &["icebrew"],
     &["icebrew-cli"],
     &["icebrew-python"],

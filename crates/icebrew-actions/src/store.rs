@@ -11,14 +11,14 @@ use std::sync::{Arc, Mutex};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt8Array, UInt32Array};
 use arrow::compute::{filter_record_batch, take_record_batch};
-use arrow::datatypes::{DataType, Field, Schema, UInt8Type};
+use arrow::datatypes::{DataType, Field, Schema, UInt8Type, UInt64Type};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use icebrew_core::Day;
-use icebrew_table::{Engine, concat_rows};
+use icebrew_table::{Engine, WriteTarget, bytes_in, concat_rows};
 
-use crate::{ActionError, Result, locked};
+use crate::{ActionError, Result, Settled, locked};
 
 pub(crate) type Buckets = Range<usize>;
 
@@ -38,6 +38,8 @@ pub struct DayRows {
     key: Vec<usize>,
     rows: u64,
     event_days: BTreeSet<Day>,
+    /// In place of the rows, if a cluster has settled them, and whether it did so against earlier days.
+    pub(crate) settled: Option<(Settled, bool)>,
 }
 
 #[derive(Debug)]
@@ -60,6 +62,43 @@ impl DayRows {
     /// Their size, in memory and on disk together.
     pub fn bytes(&self) -> usize {
         self.bytes_in_memory + self.segments.iter().map(|segment| segment.bytes).sum::<usize>()
+    }
+
+    /// For rows that will not be published: deletes the files that a cluster has written of them.
+    pub async fn discard(self, engine: &Engine, table: &WriteTarget) -> Result<()> {
+        if let Some((settled, _)) = &self.settled { settled.discard(engine, table).await } else { Ok(()) }
+    }
+
+    pub(crate) fn key(&self) -> &[usize] {
+        &self.key
+    }
+
+    pub(crate) fn add_settled(&mut self, rows: u64, event_days: BTreeSet<Day>, settled: Settled, met_earlier: bool) {
+        self.rows += rows;
+        self.event_days.extend(event_days);
+        self.settled.get_or_insert((Settled::default(), met_earlier)).0.add(settled);
+    }
+
+    /// Takes out all rows, some at a time, each time as a batch for each of `shares`.
+    ///
+    /// A row's share follows from its key, or with none from its line, so a task that runs again deals it alike.
+    pub(crate) fn deal(&mut self, shares: usize) -> Result<impl Iterator<Item = Result<Vec<RecordBatch>>> + use<'_>> {
+        let key = self.key.clone();
+        Ok(gathered(self.take(&(0..BUCKETS))?).map(move |batch| {
+            let batch = batch?;
+            if shares == 1 {
+                return Ok(vec![batch]);
+            }
+            let key: Vec<_> = key.iter().map(|&column| Arc::clone(batch.column(column))).collect();
+            let lines = batch[crate::parse::POSITION].as_primitive::<UInt64Type>().values();
+            let mut rows = vec![Vec::new(); shares];
+            for (row, hash) in hashes(&key, batch.num_rows())?.into_iter().enumerate() {
+                // Other bits than those of buckets and hash tables.
+                let lot = if has_no_duplicates(&key, row) { lines[row] } else { (hash >> 20) & 0xf_ffff };
+                rows[(lot % shares as u64) as usize].push(row as u32);
+            }
+            rows.into_iter().map(|rows| Ok(take_record_batch(&batch, &UInt32Array::from(rows))?)).collect()
+        }))
     }
 
     /// Splits the buckets into groups of about `bytes` each.
@@ -101,10 +140,21 @@ impl<K: Ord + Clone> RowStore<K> {
 
     /// `key` names the columns that duplicates share.
     pub(crate) fn put(&self, shelf: K, batch: RecordBatch, key: &[usize], event_days: BTreeSet<Day>) -> Result<()> {
+        self.put_sized(shelf, batch.get_array_memory_size(), batch, key, event_days)
+    }
+
+    pub(crate) fn put_sized(
+        &self,
+        shelf: K,
+        bytes: usize,
+        batch: RecordBatch,
+        key: &[usize],
+        event_days: BTreeSet<Day>,
+    ) -> Result<()> {
         let mut state = locked(&self.state);
         let (in_memory, shelves) = &mut *state;
         let new = || DayRows { file: Arc::clone(&self.file), key: key.to_vec(), ..DayRows::default() };
-        let (rows, bytes) = (shelves.entry(shelf).or_insert_with(new), batch.get_array_memory_size());
+        let rows = shelves.entry(shelf).or_insert_with(new);
         rows.rows += batch.num_rows() as u64;
         rows.bytes_in_memory += bytes;
         rows.event_days.extend(event_days);
@@ -135,14 +185,10 @@ struct SpillFile(Mutex<Option<File>>);
 
 impl SpillFile {
     fn spill(&self, batches: Vec<RecordBatch>, key: &[usize]) -> Result<Vec<Segment>> {
-        let (mut segments, mut batches) = (Vec::new(), batches.into_iter().peekable());
-        while let Some(schema) = batches.peek().map(RecordBatch::schema) {
-            let (mut part, mut bytes) = (Vec::new(), 0);
-            while let Some(batch) = batches.next_if(|_| bytes < SPILL_BYTES) {
-                bytes += batch.get_array_memory_size();
-                part.push(batch);
-            }
-            let (batch, buckets) = with_buckets(concat_rows(&schema, part)?, key)?;
+        let mut segments = Vec::new();
+        for batch in gathered(batches.into_iter().map(Ok)) {
+            let (batch, buckets) = with_buckets(batch?, key)?;
+            let bytes = bytes_in(&batch);
             let width = BUCKETS / (bytes / SEGMENT_BYTES).next_power_of_two().min(BUCKETS);
             let mut groups = vec![Vec::new(); BUCKETS / width];
             buckets
@@ -189,7 +235,7 @@ impl SpillFile {
 fn with_buckets(batch: RecordBatch, key: &[usize]) -> Result<(RecordBatch, UInt8Array)> {
     let (schema, mut columns, rows) = batch.into_parts();
     let key: Vec<_> = key.iter().map(|&column| Arc::clone(&columns[column])).collect();
-    let bucket = |(row, hash): (usize, u64)| match key.is_empty() || key.iter().any(|values| values.is_null(row)) {
+    let bucket = |(row, hash): (usize, u64)| match has_no_duplicates(&key, row) {
         true => row as u8,
         // Hash tables use the lowest and the highest bits, which must not be equal within a bucket.
         false => (hash >> 40) as u8,
@@ -199,6 +245,25 @@ fn with_buckets(batch: RecordBatch, key: &[usize]) -> Result<(RecordBatch, UInt8
     let fields: Vec<_> =
         schema.fields().iter().cloned().chain([Field::new("_bucket", DataType::UInt8, false).into()]).collect();
     Ok((RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?, buckets))
+}
+
+fn has_no_duplicates(key: &[ArrayRef], row: usize) -> bool {
+    key.is_empty() || key.iter().any(|values| values.is_null(row))
+}
+
+/// The same rows in batches of about [`SPILL_BYTES`].
+fn gathered(mut batches: impl Iterator<Item = Result<RecordBatch>>) -> impl Iterator<Item = Result<RecordBatch>> {
+    let mut next = move || {
+        let (mut part, mut bytes) = (Vec::new(), 0);
+        while bytes < SPILL_BYTES
+            && let Some(batch) = batches.next().transpose()?
+        {
+            bytes += bytes_in(&batch);
+            part.push(batch);
+        }
+        Ok(part.first().map(RecordBatch::schema).map(|schema| concat_rows(&schema, part)).transpose()?)
+    };
+    std::iter::from_fn(move || next().transpose())
 }
 
 pub(crate) fn hashes(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {

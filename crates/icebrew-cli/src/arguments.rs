@@ -5,6 +5,7 @@ use icebrew::Day;
 use icebrew::project::{Days, Sample};
 use icebrew::table::TableName;
 
+use crate::cluster::ClusterCommand;
 use crate::dags::{DagCommand, Slots};
 use crate::features::FeatureCommand;
 use crate::quality::QualityCommand;
@@ -26,6 +27,9 @@ pub(crate) struct Arguments {
     /// Print one JSON document
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// Leave the rows to this cluster, or with `local` to none [default: the project file's]
+    #[arg(long, global = true, value_name = "df://HOST:PORT")]
+    pub(crate) cluster: Option<String>,
     #[command(subcommand)]
     pub(crate) command: Command,
 }
@@ -76,6 +80,9 @@ pub(crate) enum Command {
     Status,
     /// Serve the data catalog: pages for a browser, and a JSON API
     Serve(ServeCall),
+    /// Start the processes of a cluster
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
     /// Tell OpenMetadata of the project
     #[command(subcommand)]
     Openmetadata(OpenMetadataCommand),

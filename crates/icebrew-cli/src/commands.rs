@@ -10,13 +10,34 @@ use icebrew::{Project, RunOptions};
 use serde_json::json;
 
 use crate::arguments::{AirflowCommand, Arguments, Command, OpenMetadataCommand};
-use crate::output;
+use crate::features::FeatureCommand;
 use crate::progress::Bars;
+use crate::quality::QualityCommand;
+use crate::{Usage, output};
 
 /// Returns false for a run or check that failed.
 pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<bool> {
-    let Arguments { folder, json, command } = arguments;
-    let open = Project::open_with(&folder, registry);
+    let Arguments { folder, json, cluster, command } = arguments;
+    let is_query = matches!(command, Command::Sql(_) | Command::Features(FeatureCommand::Join(_)));
+    let can_use_cluster = is_query
+        || matches!(command, Command::Quality(QualityCommand::Check { .. }))
+        || matches!(command, Command::Run { .. } | Command::Publish { .. } | Command::Dag(_) | Command::Scheduler(_));
+    if cluster.is_some() && !can_use_cluster {
+        return Err(
+            Usage("--cluster is for run, publish, sql, check, features join, dag and scheduler".to_owned()).into()
+        );
+    }
+    let open = async {
+        let mut project = Project::open_with(&folder, registry.clone()).await?;
+        if can_use_cluster {
+            project = icebrew::cluster::attach(project, cluster.as_deref())?;
+        }
+        // Runs and checks do this themselves.
+        if is_query {
+            project.check_cluster().await?;
+        }
+        Ok(project)
+    };
     let show = |document: serde_json::Value, text: String| output::show(json, &document, &text);
     match command {
         Command::Init { dir, events, from, days, seed, clean } => {
@@ -38,6 +59,7 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
             let tables = open.await?.status().await?;
             show(json!({ "tables": tables }), output::day_table(&tables))?;
         }
+        Command::Cluster(command) => command.execute(registry.clone()).await?,
         Command::Serve(call) => call.execute(open.await?, json).await?,
         Command::Openmetadata(OpenMetadataCommand::Push) => {
             let sent = open.await?.push_to_openmetadata().await?;

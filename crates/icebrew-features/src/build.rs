@@ -64,19 +64,16 @@ impl FeatureSetSpec {
         table: &Table,
         on_day: &(dyn Fn() + Sync),
     ) -> Result<Vec<StagedDay>> {
-        let target = WriteTarget::data(table)?;
         if let Some(windows) = self.aggregates(engine, inputs)? {
-            let (set, engine, target) = (Arc::new(self.clone()), engine.clone(), target.presorted());
-            let write = move |day, rows| Arc::clone(&set).write_aggregates(engine.clone(), target.clone(), day, rows);
-            return windows.stage(days, table, write, on_day).await;
+            return windows.stage(days, table, on_day).await;
         }
+        let (target, at_once) = (WriteTarget::data(table)?, engine.queries_at_once(engine.lanes()).await?);
         // A query uses every core while it runs, and none while it is planned or its files are synced.
         let job = |&day: &Day| {
             let (set, engine, inputs, target) = (self.clone(), engine.clone(), inputs.clone(), target.clone());
             async move { set.stage_query(&engine, &inputs, day, &target).await }
         };
-        let staged: Vec<_> =
-            in_parallel(days.iter().map(job).collect(), engine.lanes()).inspect(|_| on_day()).collect().await;
+        let staged: Vec<_> = in_parallel(days.iter().map(job).collect(), at_once).inspect(|_| on_day()).collect().await;
         Ok(days.iter().copied().zip(staged.into_iter().map(|files| files.map_err(Arc::new))).collect())
     }
 
@@ -103,15 +100,15 @@ impl FeatureSetSpec {
         self.from.as_ref().map(|from| Windows::compile(self, engine, input(inputs, from)?).map(Arc::new)).transpose()
     }
 
-    async fn write_aggregates(
-        self: Arc<Self>,
-        engine: Engine,
-        target: WriteTarget,
+    pub(crate) async fn write_aggregates(
+        &self,
+        engine: &Engine,
+        target: &WriteTarget,
         day: Day,
         rows: RecordBatch,
     ) -> Result<Vec<DataFile>> {
         if !self.derived.is_empty() {
-            return Ok(engine.write(&target, self.complete(&engine, engine.session().read_batch(rows)?, day)?).await?);
+            return Ok(engine.write(target, self.complete(engine, engine.session().read_batch(rows)?, day)?).await?);
         }
         // Planning a query would take longer than most days do.
         let mut columns = rows
@@ -121,10 +118,10 @@ impl FeatureSetSpec {
             .map(|field| field.name().as_str())
             .zip(rows.columns().iter().cloned())
             .collect_vec();
-        for (name, value) in time_columns(&engine, day) {
+        for (name, value) in time_columns(engine, day) {
             columns.push((name, value.to_array_of_size(rows.num_rows())?));
         }
-        let mut writer = SortedWriter::new(&engine, &target)?;
+        let mut writer = SortedWriter::new(engine, target)?;
         writer.write(&RecordBatch::try_from_iter(columns)?).await?;
         Ok(writer.finish().await?)
     }

@@ -19,10 +19,12 @@ pub struct Input {
     pub(crate) rows: DataFrame,
     pub(crate) timeline: Timeline,
     pub(crate) table: Option<Table>,
+    /// The table's schema. An executor has only this.
+    pub(crate) stored: Option<iceberg::spec::SchemaRef>,
 }
 
 /// How a table's rows lie in time.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Timeline {
     /// An action table: rows happen at `time`, and are known from their arrival day.
     Events { time: String },
@@ -50,12 +52,12 @@ impl Window {
 
 impl Input {
     pub fn new(rows: DataFrame, timeline: Timeline) -> Self {
-        Self { rows, timeline, table: None }
+        Self { rows, timeline, table: None, stored: None }
     }
 
     /// A table tells which of its days have changed, so that the aggregates of the others can be reused.
     pub fn of_table(engine: &Engine, table: Table, timeline: Timeline) -> Result<Self> {
-        Ok(Self { rows: engine.read(&table)?, timeline, table: Some(table) })
+        Ok(Self { rows: engine.read(&table)?, timeline, stored: Some(table.schema().clone()), table: Some(table) })
     }
 
     /// True for the rows of `window` that were known by the end of `day`.

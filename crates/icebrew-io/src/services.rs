@@ -2,13 +2,15 @@
 
 use icebrew_core::{Secret, Span};
 use opendal::Operator;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::location::Address;
 use crate::{IoError, Result};
 
 /// What is not set here comes from each service's usual variables and files.
-#[derive(Clone, Debug, Deserialize)]
+///
+/// It serialises without its credentials, or what picks them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct StorageSettings {
     pub s3: S3Settings,
@@ -36,15 +38,20 @@ impl Default for StorageSettings {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct S3Settings {
     pub endpoint: Option<String>,
     pub region: Option<String>,
+    #[serde(skip_serializing)]
     pub access_key_id: Option<Secret>,
+    #[serde(skip_serializing)]
     pub secret_access_key: Option<Secret>,
+    #[serde(skip_serializing)]
     pub session_token: Option<Secret>,
+    #[serde(skip_serializing)]
     pub profile: Option<String>,
+    #[serde(skip_serializing)]
     pub role_arn: Option<String>,
     pub kms_key_id: Option<String>,
     /// Puts the bucket in the host's name, and not in the path.
@@ -52,23 +59,27 @@ pub struct S3Settings {
     pub anonymous: bool,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct GcsSettings {
     pub endpoint: Option<String>,
     /// A service account's JSON file.
+    #[serde(skip_serializing)]
     pub credential_file: Option<String>,
+    #[serde(skip_serializing)]
     pub token: Option<Secret>,
     pub anonymous: bool,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct AzureSettings {
     pub endpoint: Option<String>,
     /// For locations that name none.
     pub account: Option<String>,
+    #[serde(skip_serializing)]
     pub account_key: Option<Secret>,
+    #[serde(skip_serializing)]
     pub sas_token: Option<Secret>,
 }
 

@@ -16,9 +16,9 @@ pub struct Project {
     pub(crate) folder: PathBuf,
     pub(crate) file: ProjectFile,
     pub(crate) texts: Texts,
-    variables: Vec<(String, Secret)>,
+    pub(crate) variables: Vec<(String, Secret)>,
     /// What the caller registered.
-    code: Registry,
+    pub(crate) code: Registry,
     pub(crate) registry: Registry,
     pub(crate) warehouse: Warehouse,
 }

@@ -41,7 +41,7 @@ struct JoinCall {
 impl Project {
     #[new]
     fn open(py: Python<'_>, folder: PathBuf) -> PyResult<Self> {
-        wait(py, async || Ok(Self(icebrew::Project::open(folder).await?.into())))
+        wait(py, async || Ok(Self(icebrew::cluster::attach(icebrew::Project::open(folder).await?, None)?.into())))
     }
 
     fn name(&self) -> &str {

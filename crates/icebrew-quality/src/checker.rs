@@ -15,7 +15,8 @@ use crate::probe::{Named, Plan};
 use crate::scan::{Outcomes, measure};
 use crate::state::State;
 use crate::{
-    CheckResult, Constraint, History, Metric, QualityError, Result, Rows, Status, Suite, invalid, samples, value,
+    CheckResult, Constraint, History, Metric, QualityError, Result, Rows, Status, Suite, invalid, remote, samples,
+    value,
 };
 
 /// The name under which `custom_sql` sees the judged rows.
@@ -84,8 +85,9 @@ impl<'a> Checker<'a> {
             .iter()
             .map(|(.., constraint)| Plan::new(self.engine, constraint, rows.frame.schema().as_arrow()))
             .collect_vec();
+        let probes = plans.iter().flatten().flat_map(|plan| &plan.probes).collect_vec();
         let outcomes =
-            measure(self.engine, rows, &plans.iter().flatten().flat_map(|plan| &plan.probes).collect_vec()).await?;
+            measure(self.engine, rows, &constraints.iter().map(|&(.., each)| each).collect_vec(), &probes).await?;
         let (days, mut results) = (days_of(rows), Vec::new());
         for ((name, suite, constraint), plan) in constraints.into_iter().zip(plans) {
             let last_day = days.map(|(_, last)| last).filter(|_| rows.day.is_none());
@@ -193,6 +195,15 @@ impl<'a> Checker<'a> {
                     ..Finding::default()
                 });
             }
+            (Metric::References, Some(other)) if let [State::Summary(_)] = states => {
+                let (others, probes) = (self.keys_of(other, constraint, plan).await?, plan.probes.iter().collect_vec());
+                let marked = remote::scan(self.engine, &rows.frame, &[constraint], &probes, Some(&others)).await?;
+                let Some(marked) = marked.and_then(|mut outcomes| outcomes.pop()) else {
+                    return invalid(format!("the cluster cannot read `{other}`"));
+                };
+                let value = own_value(&[&marked.map_err(QualityError::Invalid)?])?;
+                return Ok(Finding { value, others: Some(others), ..Finding::default() });
+            }
             _ => own_value(states)?,
         };
         Ok(Finding { value, ..Finding::default() })
@@ -237,7 +248,8 @@ impl<'a> Checker<'a> {
                 states,
                 &states_of(
                     plan,
-                    &measure(self.engine, &Rows::joined(earlier)?, &plan.probes.iter().collect_vec()).await?,
+                    &measure(self.engine, &Rows::joined(earlier)?, &[constraint], &plan.probes.iter().collect_vec())
+                        .await?,
                 )?,
             )?,
         };

@@ -55,7 +55,7 @@ impl Checker<'_> {
         let mut columns = Vec::new();
         rows.frame.schema().fields().iter().try_for_each(|field| with_members(Named::of(field), &mut columns))?;
         let probes: Vec<_> = columns.iter().map(|column| self.probes_of(column)).try_collect()?;
-        let outcomes = measure(self.engine, rows, &probes.iter().flatten().collect_vec()).await?;
+        let outcomes = measure(self.engine, rows, &[], &probes.iter().flatten().collect_vec()).await?;
         let mut profile = Profile { rows: 0, columns: Vec::new() };
         for (column, probes) in columns.iter().zip(&probes) {
             let mut own = ColumnProfile {

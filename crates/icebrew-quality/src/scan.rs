@@ -18,17 +18,26 @@ use tokio::sync::Mutex;
 
 use crate::probe::Probe;
 use crate::state::State;
-use crate::{Result, Rows};
+use crate::{Constraint, Result, Rows, remote};
 
 /// A probe's state, or why it has none.
 pub(crate) type Outcome = Result<State, String>;
 /// By [`Probe::identity`].
 pub(crate) type Outcomes = HashMap<String, Outcome>;
 
-pub(crate) async fn measure(engine: &Engine, rows: &Rows, probes: &[&Probe]) -> Result<Outcomes> {
-    let (probes, mut all) = (probes.iter().copied().unique_by(|probe| probe.identity()).collect_vec(), Outcomes::new());
-    for part in if rows.parts.is_empty() { std::slice::from_ref(rows) } else { &rows.parts } {
-        for (identity, outcome) in measure_part(engine, part, &probes).await? {
+/// A cluster needs the `constraints` that the probes are of.
+pub(crate) async fn measure(
+    engine: &Engine,
+    rows: &Rows,
+    constraints: &[&Constraint],
+    probes: &[&Probe],
+) -> Result<Outcomes> {
+    let (probes, mut all) = (probes.iter().copied().unique_by(|probe| probe.identity()), Outcomes::new());
+    let is_whole = |probe: &&Probe| rows.parts.is_empty() || engine.remote().is_some() && probe.kind.is_grouping();
+    let (whole, by_part): (Vec<_>, Vec<_>) = probes.partition(is_whole);
+    let scans = rows.parts.iter().map(|part| (part, &by_part)).chain([(rows, &whole)]);
+    for (part, probes) in scans.filter(|(_, probes)| !probes.is_empty()).collect_vec() {
+        for (identity, outcome) in measure_part(engine, part, constraints, probes).await? {
             let merged = if let Some(known) = all.remove(&identity) { merged(known, outcome) } else { outcome };
             all.insert(identity, merged);
         }
@@ -41,7 +50,12 @@ fn merged(a: Outcome, b: Outcome) -> Outcome {
     state.merge(b?).map(|()| state).map_err(|error| describe(&error))
 }
 
-async fn measure_part(engine: &Engine, rows: &Rows, probes: &[&Probe]) -> Result<Outcomes> {
+async fn measure_part(
+    engine: &Engine,
+    rows: &Rows,
+    constraints: &[&Constraint],
+    probes: &[&Probe],
+) -> Result<Outcomes> {
     let (mut stored, mut outcomes, mut unknown) = (rows.load_states(engine).await, Outcomes::new(), Vec::new());
     for &probe in probes {
         match rows.listed_state(probe).or_else(|| stored.get(&probe.identity()).cloned()) {
@@ -51,7 +65,15 @@ async fn measure_part(engine: &Engine, rows: &Rows, probes: &[&Probe]) -> Result
     }
     if !unknown.is_empty() {
         let before = stored.len();
-        for (probe, outcome) in unknown.iter().zip(scan(engine, rows.frame.clone(), &unknown).await?) {
+        let scanned = match remote::scan(engine, &rows.frame, constraints, &unknown, None).await? {
+            Some(outcomes) => outcomes,
+            None => {
+                let needed = needed_columns(rows.frame.clone(), &unknown)?;
+                let schema = Arc::clone(needed.schema().inner());
+                scan_batches(engine, &schema, needed.execute_stream_partitioned().await?, &unknown).await?
+            }
+        };
+        for (probe, outcome) in unknown.iter().zip(scanned) {
             let is_lasting = !probe.kind.is_grouping()
                 && probe.values.iter().chain(&probe.filter).all(|value| check_repeatable(value).is_ok());
             stored.extend(outcome.iter().filter(|_| is_lasting).map(|state| (probe.identity(), state.clone())));
@@ -97,19 +119,25 @@ impl Compiled {
     }
 }
 
-async fn scan(engine: &Engine, rows: DataFrame, probes: &[&Probe]) -> Result<Vec<Outcome>> {
+pub(crate) fn needed_columns(rows: DataFrame, probes: &[&Probe]) -> Result<DataFrame> {
     let expressions = probes.iter().flat_map(|probe| probe.values.iter().chain(&probe.filter));
-    let rows = rows.select(
+    Ok(rows.select(
         expressions.flat_map(Expr::column_refs).map(|used| used.name.as_str()).unique().map(column).collect_vec(),
-    )?;
+    )?)
+}
+
+pub(crate) async fn scan_batches(
+    engine: &Engine,
+    schema: &Schema,
+    streams: Vec<SendableRecordBatchStream>,
+    probes: &[&Probe],
+) -> Result<Vec<Outcome>> {
     let (settings, groupings) = (engine.settings(), probes.iter().filter(|probe| probe.kind.is_grouping()).count());
     let memory = settings.memory_limit / 8 / settings.cores / groupings.max(1);
-    let compile = |probe: &&Probe| {
-        Compiled::new(engine, probe, rows.schema().as_arrow(), memory).map_err(|error| describe(&error))
-    };
+    let compile = |probe: &&Probe| Compiled::new(engine, probe, schema, memory).map_err(|error| describe(&error));
     let compiled: Arc<[_]> = probes.iter().map(compile).collect();
     // A day is often one file, and so one stream. Workers without a stream of their own share one.
-    let streams = rows.execute_stream_partitioned().await?.into_iter().map(|batches| Mutex::new(batches.fuse()));
+    let streams = streams.into_iter().map(|batches| Mutex::new(batches.fuse()));
     let streams: Arc<[_]> = streams.collect();
     let start = |first| SpawnedTask::spawn(scan_streams(Arc::clone(&compiled), Arc::clone(&streams), first));
     let scans = (0..settings.cores).map(start).collect_vec();

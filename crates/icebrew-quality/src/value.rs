@@ -19,8 +19,16 @@ fn share(part: f64, whole: f64) -> Option<f64> {
 /// `None` if there is nothing to measure. `now` is in seconds after the epoch.
 pub(crate) fn value(constraint: &Constraint, states: &[&State], now: f64, cores: usize) -> Result<Option<f64>> {
     use Metric::*;
-    let tally =
-        |at: usize| if let State::Frequencies(keys) = states[at] { keys.tally(cores) } else { Ok(Tally::default()) };
+    let tally = |at: usize| match states[at] {
+        State::Frequencies(keys) => keys.tally(cores),
+        State::Summary(summary) => Ok(summary.tally),
+        _ => Ok(Tally::default()),
+    };
+    let exact = |share: f64| match states[0] {
+        State::Frequencies(numbers) => numbers.quantile(share),
+        State::Summary(summary) => Ok(summary.quantiles.iter().find(|(own, _)| *own == share).and_then(|(_, it)| *it)),
+        _ => Ok(None),
+    };
     let quantile = constraint.quantile.unwrap_or_default();
     Ok(match (constraint.metric, states) {
         (Size | RowCountMatch, [State::Hits(counts)]) => Some(counts.rows as f64),
@@ -46,10 +54,8 @@ pub(crate) fn value(constraint: &Constraint, states: &[&State], now: f64, cores:
         (_, [State::Quantiles(sketch)]) => sketch.quantile(quantile),
         (_, [State::TextTypes(counts)]) => type_share(counts, constraint.text_type),
         (Histogram | HistogramBins, [State::Labels(labels), ..]) => Some(tally(1)?.keys + f64::from(labels.nulls > 0)),
-        (ExactQuantile, [State::Frequencies(numbers)]) => numbers.quantile(quantile)?,
-        (InterquartileRange, [State::Frequencies(numbers)]) => {
-            numbers.quantile(0.75)?.zip(numbers.quantile(0.25)?).map(|(high, low)| high - low)
-        }
+        (ExactQuantile, _) => exact(quantile)?,
+        (InterquartileRange, _) => exact(0.75)?.zip(exact(0.25)?).map(|(high, low)| high - low),
         (IsPrimaryKey, [_, State::Hits(counts)]) => share(tally(0)?.single, counts.rows as f64),
         (MutualInformation, _) => {
             // Only pairs with no null have a weight.

@@ -7,9 +7,10 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use icebrew_core::Zone;
-use icebrew_io::Storage;
+use icebrew_io::{Storage, StorageSettings};
 
 use crate::Result;
+use crate::remote::{Cluster, ClusterPlanner, Remote};
 
 /// The name of the SQL catalog that holds every table.
 pub(crate) const CATALOG: &str = "icebrew";
@@ -45,6 +46,9 @@ pub struct Engine {
     storage: Storage,
     settings: Settings,
     blank: Arc<SessionState>,
+    remote: Option<Arc<Remote>>,
+    /// Whether queries see text as views. Between machines, a view takes along all the text of its batch.
+    pub(crate) has_views: bool,
 }
 
 impl Engine {
@@ -66,7 +70,33 @@ impl Engine {
         config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
         let blank =
             SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features().build();
-        Ok(Self { storage, settings, blank: Arc::new(blank) })
+        Ok(Self { storage, settings, blank: Arc::new(blank), remote: None, has_views: true })
+    }
+
+    /// An engine whose queries of tables run on `cluster`. Its executors reach the storage by `storage`, with
+    /// credentials of their own.
+    pub fn with_cluster(&self, cluster: Arc<dyn Cluster>, storage: StorageSettings) -> Self {
+        // More than one, which would keep a query on the driver.
+        let config = cluster.configure(self.blank.config().clone().with_target_partitions(self.settings.cores.max(2)));
+        let remote = Remote::new(cluster, self.zone(), storage, config.clone());
+        let state = SessionStateBuilder::new_from_existing(SessionState::clone(&self.blank)).with_config(config);
+        let blank = state.with_query_planner(Arc::new(ClusterPlanner(remote.clone()))).build().into();
+        Self { blank, remote: Some(remote.into()), ..self.clone() }.without_views()
+    }
+
+    pub(crate) fn without_views(self) -> Self {
+        let mut blank = SessionState::clone(&self.blank);
+        blank.config_mut().options_mut().sql_parser.map_string_types_to_utf8view = false;
+        Self { blank: blank.into(), has_views: false, ..self }
+    }
+
+    pub fn remote(&self) -> Option<&Remote> {
+        self.remote.as_deref()
+    }
+
+    /// How many queries to run side by side, where `locally` is right without a cluster.
+    pub async fn queries_at_once(&self, locally: usize) -> Result<usize> {
+        if let Some(remote) = self.remote() { remote.slots().await } else { Ok(locally) }
     }
 
     pub(crate) fn store_url() -> datafusion::error::Result<ObjectStoreUrl> {

@@ -69,6 +69,18 @@ impl ParseStage {
         rejects: &WriteTarget,
         progress: impl Fn(u64) + Send + Sync + 'static,
     ) -> Result<Parsed> {
+        self.run_from(0, engine, registry, rejects, progress).await
+    }
+
+    /// For files that come after `files_before` others.
+    pub(crate) async fn run_from(
+        self,
+        files_before: usize,
+        engine: &Engine,
+        registry: &Registry,
+        rejects: &WriteTarget,
+        progress: impl Fn(u64) + Send + Sync + 'static,
+    ) -> Result<Parsed> {
         /// Stops the workers if one fails, or if this future is dropped.
         struct StopOnDrop(Arc<Job>);
         impl Drop for StopOnDrop {
@@ -82,7 +94,7 @@ impl ParseStage {
         let job = StopOnDrop(Arc::new(Job::new(self, engine, registry, rejects, Box::new(progress))?));
         let start = |_| {
             let job = Arc::clone(&job.0);
-            let worker = tokio::task::spawn_blocking(move || job.work());
+            let worker = tokio::task::spawn_blocking(move || job.work(files_before));
             async move { worker.await? }
         };
         futures::future::try_join_all((0..workers).map(start)).await?;

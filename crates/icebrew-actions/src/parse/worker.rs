@@ -52,8 +52,8 @@ impl Job {
     }
 
     /// Parses chunks until none are left.
-    pub(super) fn work(&self) -> Result<()> {
-        let (mut parser, mut chunk) = (ChunkParser::new(&self.plan), Chunk::default());
+    pub(super) fn work(&self, files_before: usize) -> Result<()> {
+        let (mut parser, mut chunk) = (ChunkParser::new(&self.plan), Chunk { files_before, ..Chunk::default() });
         let (mut unsplit, mut unsplit_bytes) = (Vec::new(), 0);
         while self.readers.read(&mut chunk)? {
             let ParsedChunk { batches, rejects, mut counts } = parser.parse(&chunk)?;

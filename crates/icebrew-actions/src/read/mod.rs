@@ -31,6 +31,8 @@ const CHUNK_BYTES: usize = 2 << 20;
 pub(crate) struct Chunk {
     /// The file's position among those being read.
     pub(crate) file: usize,
+    /// The files before those, which other machines read.
+    pub(crate) files_before: usize,
     /// For a topic's messages, whose offsets are the numbers of the lines.
     pub(crate) partition: Option<u32>,
     pub(crate) first_line: u64,
@@ -62,7 +64,7 @@ impl MalformedLine {
 impl Chunk {
     /// What breaks ties between duplicates, before the line does.
     pub(crate) fn rank(&self) -> usize {
-        self.partition.map_or(self.file, |partition| partition as usize)
+        self.partition.map_or(self.files_before + self.file, |partition| partition as usize)
     }
 
     /// As the rejects table has it.

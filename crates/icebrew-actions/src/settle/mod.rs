@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::datatypes::UInt64Type;
 use futures::TryStreamExt;
+use icebrew_core::Day;
 use icebrew_table::{Engine, FileDescription, SortedWriter, StoredFile, WriteTarget, concat_rows};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,8 @@ pub struct SettleStage {
     pub aside: WriteTarget,
     /// Rows of earlier arrival days, which win over this day's. With `within`, the rows that lost there count too.
     pub earlier: Vec<StoredFile>,
+    /// For the first of those: the first and last event day of which it may hold duplicates.
+    pub reaches: Vec<(Day, Day)>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -46,6 +49,23 @@ pub struct Settled {
     pub returned: u64,
 }
 
+impl Settled {
+    pub(crate) fn add(&mut self, other: Self) {
+        (self.written, self.duplicates) = (self.written + other.written, self.duplicates + other.duplicates);
+        self.returned += other.returned;
+        self.files.extend(other.files);
+        self.shadowed.extend(other.shadowed);
+        self.outranked.extend(other.outranked);
+    }
+
+    /// Deletes its files, which were written for `table` and will not be committed.
+    pub async fn discard(&self, engine: &Engine, table: &WriteTarget) -> Result<()> {
+        let (files, aside) = (table.data_files(&self.files)?, self.shadowed.iter().chain(&self.outranked));
+        let locations = files.iter().map(|file| file.file_path()).chain(aside.map(|file| file.location.as_str()));
+        Ok(engine.discard(locations.collect_vec()).await?)
+    }
+}
+
 impl SettleStage {
     pub fn new(
         definition: &ActionDefinition,
@@ -59,11 +79,32 @@ impl SettleStage {
             aside: table.aside(aside_folder),
             table,
             earlier,
+            reaches: Vec::new(),
         }
     }
 
-    pub async fn run(&self, engine: &Engine, rows: DayRows) -> Result<Settled> {
-        self.settle(engine, rows, true).await
+    /// Without the earlier files that can hold no duplicates of events on these days.
+    pub fn near(self, event_days: &BTreeSet<Day>) -> Self {
+        let is_near = |at: usize| {
+            self.reaches.get(at).is_none_or(|&(first, last)| event_days.range(first..=last).next().is_some())
+        };
+        let near = self.earlier.iter().enumerate().filter(|(at, _)| is_near(*at));
+        let (earlier, reaches): (_, Vec<_>) =
+            near.map(|(at, file)| (file.clone(), self.reaches.get(at).copied())).unzip();
+        Self { earlier, reaches: reaches.into_iter().flatten().collect(), ..self }
+    }
+
+    pub async fn run(&self, engine: &Engine, mut rows: DayRows) -> Result<Settled> {
+        let first = match rows.settled.take() {
+            None => return self.settle(engine, rows, true).await,
+            Some((settled, met_earlier)) if met_earlier || self.earlier.is_empty() => return Ok(settled),
+            Some((settled, _)) => settled,
+        };
+        // The days of an undated source were settled all at once, so this is as if the earlier ones had come late.
+        let files: Vec<_> = self.table.data_files(&first.files)?.iter().map(StoredFile::from).collect();
+        let again = self.run_again(engine, &files, &[]).await?;
+        engine.discard(files.iter().map(|file| file.location.as_str()).collect_vec()).await?;
+        Ok(Settled { duplicates: first.duplicates + again.duplicates, outranked: first.outranked, ..again })
     }
 
     /// Settles a built day against other earlier days than before. It needs no raw files.
@@ -73,6 +114,9 @@ impl SettleStage {
         published: &[StoredFile],
         shadowed: &[StoredFile],
     ) -> Result<Settled> {
+        if let Some(remote) = engine.remote() {
+            return self.run_again_on(remote, published, shadowed).await;
+        }
         let columns: Vec<_> = self.table.schema().as_struct().fields().iter().map(|field| field.name.clone()).collect();
         let key: Vec<_> =
             self.key().iter().filter_map(|name| columns.iter().position(|column| column == name)).collect();

@@ -40,8 +40,6 @@ pub(crate) struct LabelIndex {
     pub(super) dealer: Dealer,
     pub(super) blocks: Vec<Block>,
     pub(super) labels: usize,
-    /// The first and last time.
-    pub(super) times: Option<(i64, i64)>,
 }
 
 #[derive(Clone)]
@@ -142,7 +140,7 @@ impl LabelIndex {
             in_parallel((0..labels).step_by(LABELS_PER_TASK).map(deal).collect(), 4 * cores).try_collect().await?;
         let builds = by_block(hands, dealer.blocks).into_iter().map(|items| async move { Ok(Block::new(&items)) });
         let blocks = in_parallel(builds.collect(), 16 * cores).try_collect().await?;
-        Ok(Arc::new(Self { dealer, blocks, labels, times: arrow::compute::min(times).zip(arrow::compute::max(times)) }))
+        Ok(Arc::new(Self { dealer, blocks, labels }))
     }
 }
 

@@ -3,21 +3,24 @@
 mod index;
 mod lookup;
 mod manifest;
+mod remote;
+mod search;
 mod values;
 
 use std::collections::HashMap;
 use std::str::FromStr;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, TimestampMicrosecondArray};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::prelude::DataFrame;
-use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
 use icebrew_core::Span;
-use icebrew_table::{AsOf, Engine, bytes_in, stream_in_order};
+use icebrew_table::{AsOf, Engine, StoredFile, bytes_in, stream_in_order};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
@@ -28,8 +31,10 @@ pub(crate) use self::index::LabelIndex;
 pub(crate) use self::lookup::Lookup;
 pub(crate) use self::manifest::TAG_PREFIX;
 pub use self::manifest::{LabelSource, Labels, Manifest, PinnedSet};
+pub(crate) use self::remote::JoinTask;
+use self::search::{Found, Search};
 use crate::store::instants;
-use crate::{FeatureStore, Result, field, in_parallel, invalid};
+use crate::{FeatureError, FeatureStore, Result, field, in_parallel, invalid};
 
 #[derive(Clone, Debug, Default)]
 pub struct JoinSpec {
@@ -135,9 +140,8 @@ impl FeatureStore {
                 pinned.columns.values().cloned().collect(),
                 pinned.delay.map_or(0, Span::micros) + i64::from(manifest.strict),
             );
-            let lookup =
-                Lookup { engine: self.engine().clone(), set, columns, wait, ttl: pinned.ttl.map(Span::micros) };
-            let mut key = lookup.key_types()?;
+            let lookup = Lookup::new(self.engine(), set, columns, wait, pinned.ttl.map(Span::micros));
+            let mut key = lookup.search.key_types()?;
             for (name, data_type) in &mut key {
                 let column = field(given, pinned.key.get(name).unwrap_or(name))?;
                 // 12.0 would be sought as "12.0".
@@ -150,7 +154,7 @@ impl FeatureStore {
                 }
                 name.clone_from(column.name());
             }
-            let stored = lookup.stream(&[], &lookup.columns)?.schema();
+            let stored = lookup.search.stream(&[], &lookup.search.terms.columns)?.schema();
             let outputs = pinned
                 .columns
                 .keys()
@@ -196,7 +200,7 @@ impl TrainingSet {
     }
 
     async fn run(self, out: Sender<datafusion::error::Result<RecordBatch>>) -> Result<()> {
-        let (engine, mut bytes_per_label) = (&self.lookups[0].0.engine, 0);
+        let (engine, mut bytes_per_label) = (&self.lookups[0].0.search.engine, 0);
         for (lookup, _) in &self.lookups {
             bytes_per_label += lookup.bytes_per_label().await?;
         }
@@ -205,34 +209,18 @@ impl TrainingSet {
             .into_iter()
             .map(|report| MatchReport { set: report.set, ..MatchReport::default() })
             .collect_vec();
-        let mut labels = stream_in_order(self.labels.clone()).await?;
-        while let Some(chunk) = next_chunk(engine, &mut labels, bytes_per_label).await? {
-            let times =
-                instants(&self.manifest.time, &joined_column(&chunk, &self.manifest.time)?, self.manifest.timezone)?;
-            let (mut found, mut indexes) = (Vec::new(), HashMap::new());
-            for ((lookup, key), report) in self.lookups.iter().zip(&mut reports) {
-                if !indexes.contains_key(key) {
-                    let columns: Vec<_> = key.iter().map(|(name, _)| joined_column(&chunk, name)).try_collect()?;
-                    indexes.insert(key, LabelIndex::new(key.clone(), &columns, &times, engine.settings().cores).await?);
-                }
-                let own = lookup.find(&indexes[key]).await?;
-                report.add(&own.report);
-                found.push(own);
-            }
-            drop((indexes, times));
+        let at_once = engine.queries_at_once(1).await?;
+        let most_bytes =
+            (chunk_bytes(engine) / at_once).min(engine.remote().map_or(usize::MAX, |_| remote::CHUNK_BYTES));
+        let chunks = stream::try_unfold(stream_in_order(self.labels.clone()).await?, move |mut labels| async move {
+            Ok::<_, FeatureError>(
+                next_chunk(most_bytes, &mut labels, bytes_per_label).await?.map(|chunk| (chunk, labels)),
+            )
+        });
+        let mut joined = chunks.map_ok(|chunk| self.join_chunk(engine, chunk)).try_buffered(at_once).boxed();
+        while let Some((mut batches, own)) = joined.try_next().await? {
+            reports.iter_mut().zip(&own).for_each(|(report, own)| report.add(own));
             self.reports.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&reports);
-
-            let (found, mut next) = (Arc::new(found), 0);
-            let job = |labels: RecordBatch| {
-                let (found, schema, first) = (Arc::clone(&found), Arc::clone(&self.schema), next);
-                next += labels.num_rows();
-                async move {
-                    let features: Vec<_> =
-                        found.iter().map(|found| found.columns(first, labels.num_rows())).flatten_ok().try_collect()?;
-                    Ok(RecordBatch::try_new(schema, [labels.columns(), &features].concat())?)
-                }
-            };
-            let mut batches = in_parallel(chunk.into_iter().map(job).collect(), 4 * engine.settings().cores);
             while let Some(batch) = batches.try_next().await? {
                 if out.send(Ok(batch)).await.is_err() {
                     return Ok(());
@@ -241,16 +229,69 @@ impl TrainingSet {
         }
         Ok(())
     }
+
+    /// The joined rows, and each set's report.
+    async fn join_chunk(
+        &self,
+        engine: &Engine,
+        chunk: Vec<RecordBatch>,
+    ) -> Result<(BoxStream<'static, Result<RecordBatch>>, Vec<MatchReport>)> {
+        if let Some(remote) = engine.remote() {
+            let (rows, reports) = self.join_on(remote, chunk).await?;
+            return Ok((stream::iter(rows).map(Ok).boxed(), reports));
+        }
+        let (times, mut searches) = (self.times(&chunk)?, Vec::new());
+        for (lookup, key) in &self.lookups {
+            searches.push((Arc::clone(&lookup.search), key.clone(), lookup.files_for(&times).await?));
+        }
+        let (found, mut next) = (Arc::new(find_all(&searches, &chunk, &times).await?), 0);
+        let job = |labels: RecordBatch| {
+            let (found, schema, first) = (Arc::clone(&found), Arc::clone(&self.schema), next);
+            next += labels.num_rows();
+            async move {
+                let features: Vec<_> =
+                    found.iter().map(|found| found.columns(first, labels.num_rows())).flatten_ok().try_collect()?;
+                Ok(RecordBatch::try_new(schema, [labels.columns(), &features].concat())?)
+            }
+        };
+        let batches = in_parallel(chunk.into_iter().map(job).collect(), 4 * engine.settings().cores);
+        Ok((batches, found.iter().map(|found| found.report.clone()).collect()))
+    }
+
+    fn times(&self, chunk: &[RecordBatch]) -> Result<TimestampMicrosecondArray> {
+        instants(&self.manifest.time, &joined_column(chunk, &self.manifest.time)?, self.manifest.timezone)
+    }
 }
 
-/// As many rows as fit in memory with what is looked up for them.
+/// Each search comes with the label columns of its key, and its files. Those with the same key share an index.
+async fn find_all(
+    searches: &[(Arc<Search>, KeyTypes, Vec<StoredFile>)],
+    chunk: &[RecordBatch],
+    times: &TimestampMicrosecondArray,
+) -> Result<Vec<Found>> {
+    let (mut found, mut indexes) = (Vec::new(), HashMap::new());
+    for (search, key, files) in searches {
+        if !indexes.contains_key(key) {
+            let columns: Vec<_> = key.iter().map(|(name, _)| joined_column(chunk, name)).try_collect()?;
+            indexes.insert(key, LabelIndex::new(key.clone(), &columns, times, search.engine.settings().cores).await?);
+        }
+        found.push(search.find(&indexes[key], files).await?);
+    }
+    Ok(found)
+}
+
+/// The memory for some labels and what is looked up for them. One array holds 2 GiB of text.
+pub(crate) fn chunk_bytes(engine: &Engine) -> usize {
+    (engine.settings().memory_limit / 2).min(2 << 30)
+}
+
+/// As many rows as fit in `most` bytes.
 pub(crate) async fn next_chunk(
-    engine: &Engine,
+    most: usize,
     rows: &mut SendableRecordBatchStream,
     bytes_per_row: usize,
 ) -> Result<Option<Vec<RecordBatch>>> {
-    // One array holds 2 GiB of text.
-    let (most, mut chunk, mut bytes) = ((engine.settings().memory_limit / 2).min(2 << 30), Vec::new(), 0);
+    let (mut chunk, mut bytes) = (Vec::new(), 0);
     while bytes < most {
         let Some(batch) = rows.try_next().await? else { break };
         bytes += bytes_in(&batch) + batch.num_rows() * bytes_per_row;

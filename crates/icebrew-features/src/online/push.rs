@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::encoding::{LAYOUT_KEY, Layout};
 use super::{Change, OnlineStore, Push};
-use crate::join::{LabelIndex, Lookup, joined_column, next_chunk};
+use crate::join::{LabelIndex, Lookup, chunk_bytes, joined_column, next_chunk};
 use crate::{FeatureError, FeatureSet, FeatureStore, Result, TIMESTAMP};
 
 const KEYS_PER_WRITE: usize = 2000;
@@ -76,12 +76,7 @@ impl View {
             [TIMESTAMP.to_owned()].into_iter().chain(set.features().map(|field| field.name.clone())).collect();
         let (layout, files) = (Layout::of(&set), set.files_for(time, time).await?);
         // Readers apply the `ttl`, so that they can tell an expired value from none.
-        Ok(Self {
-            lookup: Arc::new(Lookup { engine: store.engine().clone(), set, columns, wait: 0, ttl: None }),
-            layout,
-            time,
-            files,
-        })
+        Ok(Self { lookup: Arc::new(Lookup::new(store.engine(), set, columns, 0, None)), layout, time, files })
     }
 
     async fn now(store: &FeatureStore, name: &str) -> Result<Self> {
@@ -131,7 +126,7 @@ impl View {
         before: Option<&Self>,
         take: impl Fn(Vec<Change>) -> F,
     ) -> Result<Vec<T>> {
-        let (Lookup { engine, set, .. }, mut taken) = (&*self.lookup, Vec::new());
+        let (engine, set, mut taken) = (&self.lookup.search.engine, &self.lookup.set, Vec::new());
         let key = || set.key.iter().map(|name| column(name));
         let rows = engine.read_files(set.table.schema(), files)?.select(key().collect_vec())?;
         let mut keys = key()
@@ -141,13 +136,14 @@ impl View {
             .execute_stream()
             .await?;
         let bytes_per_key = 2 * self.lookup.bytes_per_label().await?;
-        while let Some(chunk) = next_chunk(engine, &mut keys, bytes_per_key).await? {
+        while let Some(chunk) = next_chunk(chunk_bytes(engine), &mut keys, bytes_per_key).await? {
             let key: Vec<_> = set.key.iter().map(|name| joined_column(&chunk, name)).try_collect()?;
             let (count, mut found) = (key[0].len(), Vec::new());
             for view in [Some(self), before].into_iter().flatten() {
                 let times = TimestampMicrosecondArray::from_value(view.time, count);
-                let index = LabelIndex::new(view.lookup.key_types()?, &key, &times, engine.settings().cores).await?;
-                found.push(view.lookup.find(&index).await?);
+                let index =
+                    LabelIndex::new(view.lookup.search.key_types()?, &key, &times, engine.settings().cores).await?;
+                found.push(view.lookup.search.find(&index, &view.lookup.files_for(&times).await?).await?);
             }
             let changes = |first: usize| {
                 let length = KEYS_PER_WRITE.min(count - first);

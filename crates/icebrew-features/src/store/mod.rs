@@ -17,6 +17,7 @@ use serde::Serialize;
 
 pub(crate) use self::instants::instants;
 pub use self::set::FeatureSet;
+pub(crate) use self::set::built_by;
 pub use self::write::{StagedWrite, WriteReport};
 use crate::join::TAG_PREFIX;
 use crate::{DAY, FeatureError, FeatureSetSpec, NAMESPACE, Result, TIMESTAMP, invalid, unusable};

@@ -44,7 +44,7 @@ pub struct FeatureSet {
     pub ttl: Option<Span>,
     pub delay: Option<Span>,
     /// For a computed set, the timestamp of each built day, in order.
-    built: Option<Vec<i64>>,
+    pub(crate) built: Option<Vec<i64>>,
 }
 
 impl FeatureSet {
@@ -100,10 +100,8 @@ impl FeatureSet {
         self.table.schema().as_struct().fields().iter().filter(is_feature)
     }
 
-    /// The timestamp of the newest built day up to `time`.
     pub(crate) fn built_by(&self, time: i64) -> Option<i64> {
-        let built = self.built.as_ref()?;
-        Some(built[built.partition_point(|&timestamp| timestamp <= time).checked_sub(1)?])
+        built_by(self.built.as_ref()?, time)
     }
 
     /// The files that may hold a key's value at any time from `first` to `last`.
@@ -130,6 +128,11 @@ impl FeatureSet {
             _ => true,
         }
     }
+}
+
+/// Among the timestamps of a set's built days, the newest up to `time`.
+pub(crate) fn built_by(built: &[i64], time: i64) -> Option<i64> {
+    Some(built[built.partition_point(|&timestamp| timestamp <= time).checked_sub(1)?])
 }
 
 impl FeatureSetSpec {

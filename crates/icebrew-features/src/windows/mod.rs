@@ -7,6 +7,7 @@ mod groups;
 mod items;
 mod measure;
 mod partials;
+mod remote;
 mod sweep;
 
 use std::collections::BTreeMap;
@@ -20,7 +21,7 @@ use iceberg::spec::DataFile;
 use icebrew_core::{ARRIVAL_DAY, Day, Fingerprint};
 use icebrew_metadata::RECORDS_FOLDER;
 use icebrew_table::{
-    Engine, RowExpression, Table, check_repeatable, column, day_literal, storable_type, timestamp_type,
+    Engine, RowExpression, Table, WriteTarget, check_repeatable, column, day_literal, storable_type, timestamp_type,
 };
 use indexmap::IndexSet;
 use itertools::Itertools;
@@ -28,6 +29,7 @@ use itertools::Itertools;
 use self::measure::Measure;
 pub use self::partials::PARTIALS_FOLDER;
 use self::partials::{Part, Partials};
+pub(crate) use self::remote::WindowTask;
 use self::sweep::Sweep;
 use crate::{
     DAY, FeatureSetSpec, Input, Op, Result, StagedDay, TIMESTAMP, Timeline, Window, field, in_parallel, invalid,
@@ -39,6 +41,7 @@ const SHORTEST_SPAN: i32 = 64;
 /// A set's aggregates, compiled for its input.
 pub(crate) struct Windows {
     engine: Engine,
+    set: FeatureSetSpec,
     input: Input,
     key: Vec<String>,
     /// The number of different `by` columns.
@@ -110,12 +113,12 @@ impl Windows {
         };
         // A table's files are streamed with plain text, where a query has views.
         let streamed = |field: &FieldRef| match field.data_type() {
-            DataType::Utf8View if input.table.is_some() => Field::clone(field).with_data_type(DataType::Utf8),
+            DataType::Utf8View if input.stored.is_some() => Field::clone(field).with_data_type(DataType::Utf8),
             _ => Field::clone(field),
         };
         let read = Arc::new(Schema::new(schema.fields().iter().filter(is_read).map(streamed).collect_vec()));
         let selected = selected.into_iter().map(|value| engine.compile(value, &read)).try_collect()?;
-        let columns = input.table.as_ref().map(|table| table.schema().as_struct());
+        let columns = input.stored.as_ref().map(|schema| schema.as_struct());
         let definition = Fingerprint::of(&(
             partials::FORMAT,
             &spec.key,
@@ -126,6 +129,7 @@ impl Windows {
         ));
         Ok(Self {
             engine: engine.clone(),
+            set: spec.clone(),
             input: input.clone(),
             key: spec.key.clone(),
             buckets: buckets.len(),
@@ -153,22 +157,34 @@ impl Windows {
         Ok(rows)
     }
 
-    /// `write` gets the rows of a day in order of key: all at once if memory allows, or else in shares.
-    pub(crate) async fn stage<F>(
+    /// Writes `days` as files of `table`, and calls `on_day` as it gets on.
+    pub(crate) async fn stage(
         self: &Arc<Self>,
         days: &[Day],
         table: &Table,
-        write: impl Fn(Day, RecordBatch) -> F + Send + Sync + 'static,
         on_day: &(dyn Fn() + Sync),
-    ) -> Result<Vec<StagedDay>>
-    where
-        F: Future<Output = Result<Vec<DataFile>>> + Send + 'static,
-    {
+    ) -> Result<Vec<StagedDay>> {
         let folder = format!("{}/{RECORDS_FOLDER}/{PARTIALS_FOLDER}", table.metadata().location());
-        let (partials, write) = (Partials::open(self, folder).await?, Arc::new(write));
+        let (partials, target) = (Partials::open(self, folder).await?, WriteTarget::data(table)?.presorted());
+        let days = days.iter().copied().sorted().dedup().collect_vec();
+        let staged = match self.engine.remote().zip(self.input.stored.as_ref()) {
+            Some((remote, input)) => self.stage_on(remote, input, &partials, &days, &target).await?,
+            None => self.sweep(&partials, &days, &target, on_day).await?,
+        };
+        partials.keep_for(days.last().copied().unwrap_or(Day::MIN)).await?;
+        Ok(staged)
+    }
+
+    /// A day's rows are written in order of key: all at once if memory allows, or else in shares. `days` are in order.
+    async fn sweep(
+        self: &Arc<Self>,
+        partials: &Partials,
+        days: &[Day],
+        target: &WriteTarget,
+        on_day: &(dyn Fn() + Sync),
+    ) -> Result<Vec<StagedDay>> {
         let mut staged: BTreeMap<_, _> = days.iter().map(|&day| (day, Ok(Vec::new()))).collect();
-        let (days, mut failed) = (staged.keys().copied().collect_vec(), Vec::new());
-        let mut rest = &days[..];
+        let (mut rest, mut failed) = (days, Vec::new());
         while let Some(&first) = rest.first() {
             let span;
             (span, rest) = rest
@@ -186,8 +202,8 @@ impl Windows {
                 for share in 0..shares {
                     let sweep = Arc::new(Sweep::load(self, &parts, share, shares).await?);
                     let job = |&day: &Day| {
-                        let (sweep, write) = (Arc::clone(&sweep), Arc::clone(&write));
-                        async move { write(day, sweep.rows_of(day)?).await }
+                        let (sweep, windows, target) = (Arc::clone(&sweep), Arc::clone(self), target.clone());
+                        async move { windows.set.write_aggregates(&windows.engine, &target, day, sweep.rows_of(day)?).await }
                     };
                     let mut written = in_parallel(span.iter().map(job).collect(), 2 * self.engine.lanes())
                         .zip(futures::stream::iter(span));
@@ -203,7 +219,6 @@ impl Windows {
             }
         }
         self.engine.discard(failed.iter().map(DataFile::file_path).collect_vec()).await?;
-        partials.keep_for(days.last().copied().unwrap_or(Day::MIN)).await?;
         Ok(staged.into_iter().collect())
     }
 

@@ -61,8 +61,8 @@ impl Part {
 }
 
 /// Rows of the input that change together.
-#[derive(Clone)]
-struct Piece {
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Piece {
     token: String,
     arrival: Day,
     event_days: RangeInclusive<Day>,
@@ -71,9 +71,9 @@ struct Piece {
 }
 
 pub(super) struct Partials {
-    windows: Arc<Windows>,
-    folder: String,
-    pieces: Vec<Piece>,
+    pub(super) windows: Arc<Windows>,
+    pub(super) folder: String,
+    pub(super) pieces: Vec<Piece>,
 }
 
 impl Partials {
@@ -88,13 +88,16 @@ impl Partials {
         Ok(Self { windows: Arc::clone(windows), folder, pieces })
     }
 
+    pub(super) fn seen_by(&self, first: Day, last: Day) -> impl Iterator<Item = &Piece> {
+        let start = self.windows.longest.first_day(first);
+        self.pieces.iter().filter(move |piece| {
+            piece.arrival <= last && *piece.event_days.start() <= last && *piece.event_days.end() >= start
+        })
+    }
+
     /// All that the days from `first` to `last` can see, in order of arrival. What is not stored yet is computed.
     pub(super) async fn covering(&self, first: Day, last: Day) -> Result<Vec<Part>> {
-        let start = self.windows.longest.first_day(first);
-        let is_seen = |piece: &&Piece| {
-            piece.arrival <= last && *piece.event_days.start() <= last && *piece.event_days.end() >= start
-        };
-        let seen = self.pieces.iter().filter(is_seen).collect_vec();
+        let seen = self.seen_by(first, last).collect_vec();
         let room = self.windows.engine.settings().memory_limit / 16 / seen.len().max(1);
         let job = |piece: &Piece| Arc::clone(&self.windows).parts_of(piece.clone(), self.folder.clone(), room);
         in_parallel(seen.into_iter().map(job).collect(), 2 * self.windows.engine.lanes()).try_concat().await
@@ -164,14 +167,14 @@ impl Windows {
         Some(parts)
     }
 
-    async fn parts_of(self: Arc<Self>, piece: Piece, folder: String, mut room: usize) -> Result<Vec<Part>> {
+    pub(super) async fn parts_of(self: Arc<Self>, piece: Piece, folder: String, mut room: usize) -> Result<Vec<Part>> {
         let (storage, index) = (self.engine.storage(), format!("{folder}/{}.json", piece.token));
         if let Some(parts) = self.stored_parts(&index, room).await {
             return Ok(parts);
         }
         let names = self.read.fields().iter().map(|field| field.name().clone()).collect_vec();
-        let mut batches = match (piece.files, &self.input.table) {
-            (Some(files), Some(table)) => self.engine.stream_files(table.schema(), &files, &names)?,
+        let mut batches = match (piece.files, &self.input.stored) {
+            (Some(files), Some(schema)) => self.engine.stream_files(schema, &files, &names)?,
             _ => {
                 stream_in_order(self.input.rows.clone().select(names.iter().map(|name| column(name)).collect_vec())?)
                     .await?

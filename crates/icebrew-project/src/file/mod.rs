@@ -37,6 +37,7 @@ pub(crate) struct ProjectFile {
     pub(crate) warehouse: Option<String>,
     pub(crate) catalog: CatalogSettings,
     pub(crate) storage: StorageSettings,
+    pub(crate) cluster: Option<String>,
     pub(crate) timezone: Zone,
     #[serde(deserialize_with = "memory_limit")]
     pub(crate) memory_limit: Option<usize>,

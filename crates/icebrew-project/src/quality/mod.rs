@@ -57,6 +57,7 @@ impl Project {
             let nearest = Suggestion::nearest(unknown, self.file.checks.keys());
             return Err(ProjectError::InvalidRequest(format!("there is no suite `{unknown}`{nearest}")));
         }
+        self.check_cluster().await?;
         let chosen = self.suites().filter(|(name, _)| suites.is_empty() || suites.iter().any(|wanted| wanted == name));
         let by_subject = chosen.into_group_map_by(|(_, suite)| (&suite.table, &suite.file, &suite.time));
         let mut inspector = Inspector::new(self, None);
@@ -97,7 +98,8 @@ impl Project {
         let days = days.into_iter().map(|rows| if options.rescan { rows.read_afresh() } else { rows }).collect_vec();
         let judged = days.iter().map(|rows| inspector.judge(suites, rows, Some(&subject))).collect_vec();
         // The next day keeps the cores busy while one is planned or summed up, unless it needs that one's results.
-        let mut judged = stream::iter(judged).buffered(if inspector::looks_back(suites) { 1 } else { 2 });
+        let at_once = if inspector::looks_back(suites) { 1 } else { self.engine().queries_at_once(2).await? };
+        let mut judged = stream::iter(judged).buffered(at_once);
         while let Some(results) = judged.try_next().await? {
             inspector
                 .add(results.into_iter().map(|result| CheckResult { snapshot_id: subject.snapshot_id(), ..result }));

@@ -118,7 +118,7 @@ impl<'a> ActionDraft<'a> {
         if let Some(reason) = hold {
             self.draft.accounting.withheld += settled.written;
             self.draft.withhold(run, day, &files, reason).await?;
-            return discard(run, &files, &settled).await;
+            return self.discard(run, &settled).await;
         }
         self.draft.accounting.written += settled.written;
         self.draft.conclude(DayStatus::built(day));
@@ -149,7 +149,7 @@ impl<'a> ActionDraft<'a> {
         // So only rows that come back must pass the checks.
         if let Some(failure) = self.draft.gate(run, day, &files).await?.filter(|_| settled.returned > 0) {
             self.draft.withhold(run, day, &files, failure).await?;
-            return discard(run, &files, &settled).await;
+            return self.discard(run, &settled).await;
         }
         // A day that is frozen, or needs parsing too, stays so.
         let known = run.world.statuses[&self.draft.node.name].get(&Some(day));
@@ -165,29 +165,26 @@ impl<'a> ActionDraft<'a> {
         Ok(())
     }
 
-    async fn stage(&self, world: &World<'_>, day: Day, event_days: &BTreeSet<Day>) -> Result<SettleStage> {
+    pub(super) async fn stage(&self, world: &World<'_>, day: Day, event_days: &BTreeSet<Day>) -> Result<SettleStage> {
         let (table, reach) = (&self.draft.table, self.definition.duplicate_reach());
         let rivals: Vec<_> = self.draft.ledger.rivals(day, event_days, reach).collect();
         let (zone, reach) = (world.project.file.timezone, reach.unwrap_or(0));
-        let is_near = |times: &ValueRange| match (&times.lower, &times.upper) {
-            (&Some(PrimitiveLiteral::Long(first)), &Some(PrimitiveLiteral::Long(last))) => {
-                event_days.range(zone.day_of(first) - reach..=zone.day_of(last) + reach).next().is_some()
+        let reached = |times: ValueRange| match (times.lower, times.upper) {
+            (Some(PrimitiveLiteral::Long(first)), Some(PrimitiveLiteral::Long(last))) => {
+                (zone.day_of(first) - reach, zone.day_of(last) + reach)
             }
-            _ => true,
+            _ => (Day::MIN, Day::MAX),
         };
         let published =
             self.draft.files_of(rivals.iter().map(|&(day, _)| day).collect(), &self.definition.time).await?;
-        let mut earlier: Vec<_> =
-            published.into_iter().filter(|(_, times)| is_near(times)).map(|(file, _)| file).collect();
+        let (mut earlier, reaches): (Vec<_>, _) =
+            published.into_iter().map(|(file, times)| (file, reached(times))).unzip();
         if reach > 0 {
             earlier.extend(rivals.iter().flat_map(|(_, entry)| entry.shadowed.iter().chain(&entry.outranked)).cloned());
         }
-        Ok(SettleStage::new(
-            self.definition,
-            WriteTarget::data(table)?,
-            format!("{}/duplicates", Ledger::folder(table)),
-            earlier,
-        ))
+        let folder = format!("{}/duplicates", Ledger::folder(table));
+        let stage = SettleStage::new(self.definition, WriteTarget::data(table)?, folder, earlier);
+        Ok(SettleStage { reaches, ..stage }.near(event_days))
     }
 
     /// A string column is added without a new version, yet an object in its place would reject the row.
@@ -201,6 +198,10 @@ impl<'a> ActionDraft<'a> {
                 "the changed definition rejects {more} more rows; give new columns `on_error = null`, or pass --rebuild"
             )
         })
+    }
+
+    async fn discard(&self, run: &Run<'_>, settled: &Settled) -> Result<()> {
+        Ok(settled.discard(run.world.project.engine(), &WriteTarget::data(&self.draft.table)?).await?)
     }
 
     fn accept(&mut self, day: Day, entry: Entry, files: Vec<DataFile>, settled: Settled) {
@@ -218,10 +219,4 @@ impl<'a> ActionDraft<'a> {
             companions,
         );
     }
-}
-
-async fn discard(run: &Run<'_>, files: &[DataFile], settled: &Settled) -> Result<()> {
-    let aside = settled.shadowed.iter().chain(&settled.outranked).map(|file| file.location.as_str());
-    let locations: Vec<_> = files.iter().map(DataFile::file_path).chain(aside).collect();
-    Ok(run.world.project.engine().discard(locations).await?)
 }

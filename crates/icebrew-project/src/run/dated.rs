@@ -1,4 +1,5 @@
-//! A dated source: one parse per arrival day, in order, each while the day before is settled.
+//! A dated source: one parse per arrival day, in order, each while the day before is settled
+//! unless a cluster does both.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,13 +21,17 @@ impl SourceBuild<'_, '_> {
         let built = self.actions.iter().flat_map(|action| action.draft.ledger.days.keys());
         let days: BTreeSet<Day> = built.chain(&to_parse).copied().collect();
 
-        let mut upcoming = to_parse.iter().copied();
-        let mut parsing = upcoming.next().map(|day| (day, self.start_parse(Some(day))));
+        let mut ahead = None;
         for day in days {
             let mut by_action = BTreeMap::new();
-            if let Some((_, parse)) = parsing.take_if(|(parsed_day, _)| *parsed_day == day) {
+            if to_parse.contains(&day) {
+                let parse = if let Some(parse) = ahead.take() { parse } else { self.start_parse(Some(day)).await? };
                 let parsed = parse.join_unwind().await?;
-                parsing = upcoming.next().map(|day| (day, self.start_parse(Some(day))));
+                if let Some(&next) =
+                    to_parse.range(day + 1..).next().filter(|_| world.project.engine().remote().is_none())
+                {
+                    ahead = Some(self.start_parse(Some(next)).await?);
+                }
                 if let Some(parsed) = self.absorb(Some(day), parsed)? {
                     by_action = self.rows_by_action(day, parsed).await?;
                     self.keep_rejects_of_lost_files(day).await?;

@@ -119,6 +119,7 @@ impl Project {
             run.survey(node, false).await?;
         }
         if !options.dry_run {
+            self.check_cluster_for_run(&run.world.listings).await?;
             let built = run.build(nodes.clone()).await;
             // What failed its checks is told of even if the run cannot go on.
             let alerts = run.inspector.store().await.and(self.send_alerts().await);

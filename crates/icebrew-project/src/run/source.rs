@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use datafusion::common::runtime::SpawnedTask;
 use futures::future::try_join_all;
 use icebrew_actions::{ActionCounts, ActionError, FileCounts, LineCounts, ParseStage, Parsed, RawFile, StagedAction};
-use icebrew_core::Day;
+use icebrew_core::{Day, MICROS_PER_DAY};
 
-use super::Run;
 use super::action::{ActionDraft, ParsedDay};
 use super::memory::Memory;
 use super::rejects::Rejects;
+use super::{MAX_DAYS, Run};
 use crate::state::{LineRecord, World, dated_token, undated_token};
 use crate::{Result, SourceReport};
 
@@ -77,7 +77,9 @@ impl<'a> Run<'a> {
 
 impl SourceBuild<'_, '_> {
     /// Starts parsing one arrival day, or an undated source whole.
-    pub(super) fn start_parse(&self, day: Option<Day>) -> SpawnedTask<Result<Parsed, ActionError>> {
+    ///
+    /// A cluster settles the rows in the same job, so there the earlier days must be settled first.
+    pub(super) async fn start_parse(&self, day: Option<Day>) -> Result<SpawnedTask<Result<Parsed, ActionError>>> {
         let (world, progress) = (&self.run.world, std::sync::Arc::clone(&self.run.progress));
         let is_built =
             |position| self.actions.iter().any(|action| action.position == position && action.to_parse.contains(&day));
@@ -92,9 +94,22 @@ impl SourceBuild<'_, '_> {
         };
         let (engine, registry, rejects) =
             (world.project.engine().clone(), world.project.registry.clone(), self.rejects.target());
-        SpawnedTask::spawn(async move {
-            stage.run(&engine, &registry, &rejects, move |bytes| progress.advance(bytes)).await
-        })
+        let Some(remote) = engine.remote().cloned() else {
+            let parse =
+                async move { stage.run(&engine, &registry, &rejects, move |bytes| progress.advance(bytes)).await };
+            return Ok(SpawnedTask::spawn(parse));
+        };
+        let lateness = stage.max_lateness.micros() / MICROS_PER_DAY;
+        // With room for days that are shorter than others.
+        let possible = day.iter().flat_map(|&day| (day - lateness.min(MAX_DAYS.into()) as i32 - 2).through(day + 2));
+        let (possible, mut settling) = (possible.collect(), BTreeMap::new());
+        for action in self.actions.iter().filter(|action| action.to_parse.contains(&day)) {
+            settling.insert(action.position, action.stage(world, day.unwrap_or(Day::MIN), &possible).await?);
+        }
+        let bytes = stage.files.iter().map(|file| file.size).sum();
+        Ok(SpawnedTask::spawn(async move {
+            stage.run_on(&remote, rejects, settling).await.inspect(|_| progress.advance(bytes))
+        }))
     }
 
     /// Takes in what a parse found besides rows. A file that cannot be read holds back `day`, and gives `None`.

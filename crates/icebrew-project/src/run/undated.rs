@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use icebrew_actions::{DayRows, Parsed};
 use icebrew_core::Day;
+use icebrew_table::WriteTarget;
 
 use super::Work;
 use super::action::ParsedDay;
@@ -18,7 +19,7 @@ impl SourceBuild<'_, '_> {
         let mut complete = Vec::new();
         if self.actions.iter().any(|action| action.to_parse.contains(&None)) {
             self.run.progress.start(self.name, Work::Bytes(files.iter().map(|file| file.size).sum()));
-            let parsed = self.start_parse(None).join_unwind().await?;
+            let parsed = self.start_parse(None).await?.join_unwind().await?;
             if let Some(mut parsed) = self.absorb(None, parsed)? {
                 for (number, days) in days.iter_mut().enumerate() {
                     if self.actions[number].to_parse.contains(&None) && self.sort_out(number, &mut parsed, days).await?
@@ -105,6 +106,7 @@ impl SourceBuild<'_, '_> {
             }
             // The accounting covers only the days that are built.
             draft.accounting.rows -= rows.count();
+            rows.discard(run.world.project.engine(), &WriteTarget::data(&draft.table)?).await?;
             complete &= is_fresh || !lost.is_empty();
             if !lost.is_empty() {
                 draft.conclude(frozen_status(day, &lost));

@@ -52,7 +52,7 @@ impl Counts {
 }
 
 /// What the counts of all keys come to.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Tally {
     pub(crate) rows: f64,
     pub(crate) keys: f64,

@@ -67,9 +67,29 @@ pub(crate) enum State {
     /// In the order of [`TextType`].
     TextTypes([u64; 5]),
     Labels(Labels),
+    /// What an executor returns in place of frequencies.
+    Summary(Summary),
     /// It grows with the rows, so it is not stored.
     #[serde(skip)]
     Frequencies(Frequencies),
+}
+
+/// All that metrics ask of some [`Frequencies`]. It does not merge.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub(crate) tally: Tally,
+    /// Of numbers, by share.
+    pub(crate) quantiles: Vec<(f64, Option<f64>)>,
+}
+
+impl Summary {
+    pub(crate) fn of(keys: &Frequencies, kind: Kind, shares: &[f64]) -> Result<Self> {
+        if kind != Kind::Numbers {
+            return Ok(Self { tally: keys.tally(1)?, ..Self::default() });
+        }
+        let quantiles = shares.iter().map(|&share| Ok((share, keys.quantile(share)?))).collect::<Result<_>>()?;
+        Ok(Self { quantiles, ..Self::default() })
+    }
 }
 
 impl Kind {
@@ -130,6 +150,7 @@ impl State {
                 }
             }
             Self::Frequencies(state) => state.update(values)?,
+            Self::Summary(_) => return crate::invalid("a summary takes no more rows"),
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ mod pruning;
 mod reads;
 mod shape;
 mod stored;
+mod task;
 
 use std::sync::Arc;
 
@@ -33,6 +34,8 @@ use self::pruning::Pruner;
 pub(crate) use self::reads::{FILE_NUMBER, POSITION, ReadLog};
 pub(crate) use self::stored::Deletes;
 pub use self::stored::StoredFile;
+pub(crate) use self::task::{ScanTask, stored_rows};
+use crate::remote::Planning;
 use crate::types::{retyped, row_schema};
 use crate::{Engine, Result, TableError, external};
 
@@ -51,14 +54,8 @@ impl Engine {
         log: &Arc<ReadLog>,
         with_places: bool,
     ) -> Result<Arc<dyn TableProvider>> {
-        let mut scan = Scan { log: Some(Arc::clone(log)), ..Scan::of(self, table)? };
-        if with_places {
-            let places =
-                [Field::new(FILE_NUMBER, DataType::UInt32, true), Field::new(POSITION, DataType::UInt64, true)];
-            let fields = scan.columns.fields().iter().cloned().chain(places.map(Arc::new));
-            scan.columns = Arc::new(ArrowSchema::new(fields.collect_vec()));
-        }
-        Ok(Arc::new(scan))
+        let scan = Scan { log: Some(Arc::clone(log)), ..Scan::of(self, table)? };
+        Ok(Arc::new(if with_places { scan.with_places() } else { scan }))
     }
 
     pub fn read(&self, table: &Table) -> Result<DataFrame> {
@@ -67,7 +64,7 @@ impl Engine {
 
     /// Reads some files of a table, committed or not.
     pub fn read_files(&self, schema: &Schema, files: Vec<StoredFile>) -> Result<DataFrame> {
-        let scan = Scan::new(self, schema, Files::Listed(files))?.with_string_views();
+        let scan = Scan::new(self, schema, Files::listed(files))?.with_string_views();
         Ok(self.session().read_table(Arc::new(scan))?)
     }
 
@@ -78,7 +75,7 @@ impl Engine {
         files: &[StoredFile],
         columns: &[String],
     ) -> Result<SendableRecordBatchStream> {
-        let scan = Scan::new(self, schema, Files::Listed(Vec::new()))?;
+        let scan = Scan::new(self, schema, Files::listed(Vec::new()))?;
         let position = |name: &String| scan.columns.index_of(name).map_err(|_| TableError::MissingColumn(name.clone()));
         let projection = columns.iter().map(position).collect::<Result<_>>()?;
         let request = Request { projection, partitions: 1, ..Request::default() };
@@ -90,7 +87,17 @@ impl Engine {
 #[derive(Debug)]
 enum Files {
     Of(Box<Table>),
-    Listed(Vec<StoredFile>),
+    /// Each with its number. See [`Request`] for `partition_columns`.
+    Listed {
+        files: Vec<(u32, StoredFile)>,
+        partition_columns: Vec<i32>,
+    },
+}
+
+impl Files {
+    fn listed(files: Vec<StoredFile>) -> Self {
+        Self::Listed { files: (0..).zip(files).collect(), partition_columns: Vec::new() }
+    }
 }
 
 #[derive(Debug)]
@@ -129,7 +136,16 @@ impl Scan {
 
     /// DataFusion filters, groups and joins views faster than plain strings.
     fn with_string_views(self) -> Self {
+        if !self.engine.has_views {
+            return self;
+        }
         Self { columns: retyped(&self.columns, &DataType::Utf8, &DataType::Utf8View), ..self }
+    }
+
+    fn with_places(self) -> Self {
+        let places = [Field::new(FILE_NUMBER, DataType::UInt32, true), Field::new(POSITION, DataType::UInt64, true)];
+        let fields = self.columns.fields().iter().cloned().chain(places.map(Arc::new));
+        Self { columns: Arc::new(ArrowSchema::new(fields.collect_vec())), ..self }
     }
 
     fn selection(&self, session: &dyn Session, filters: &[Expr]) -> Result<Selection> {
@@ -148,7 +164,10 @@ impl Scan {
             request.filter = Some(Arc::clone(filter));
         }
         let files = match &self.files {
-            Files::Listed(files) => (0..).zip(files.clone()).collect(),
+            Files::Listed { files, partition_columns } => {
+                request.partition_columns.clone_from(partition_columns);
+                files.clone()
+            }
             Files::Of(table) => {
                 let live = table.plan(&selection).await?.files;
                 request.partition_columns = partition_columns(&live);
@@ -156,7 +175,10 @@ impl Scan {
                 numbers.into_iter().zip(StoredFile::all(table, &live)?).collect()
             }
         };
-        self.plan(session, files, &request)
+        match session.config().get_extension::<Planning>() {
+            Some(planning) => self.stage(&planning.0, files, filters, request),
+            None => self.plan(session, files, &request),
+        }
     }
 
     fn plan(

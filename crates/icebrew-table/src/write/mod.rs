@@ -102,6 +102,15 @@ impl SortedWriter {
 
     /// Returns the number of rows.
     pub async fn write_all(&mut self, rows: DataFrame) -> Result<u64> {
+        // An inherited token must be made up by the last file, which takes one writer.
+        if let Some(remote) = self.engine.remote().filter(|_| self.target.inherited.is_none())
+            && let Some(plan) = remote.plan(&rows, usize::MAX).await?
+        {
+            let files = remote.write(&self.target, plan).await?;
+            let count = files.iter().map(DataFile::record_count).sum();
+            self.files.extend(files);
+            return Ok(count);
+        }
         let (mut batches, mut count) = (rows.execute_stream().await?, 0);
         while let Some(batch) = batches.try_next().await? {
             count += batch.num_rows() as u64;
