@@ -77,7 +77,10 @@ def on_minio(project):
 
 
 def assert_reference_rows(project):
-    properties = {"uri": f"sqlite:///{project.folder}/warehouse/catalog.db", "s3.endpoint": os.environ["AWS_ENDPOINT_URL"]}
+    properties = {
+        "uri": f"sqlite:///{project.folder}/warehouse/catalog.db",
+        "s3.endpoint": os.environ["AWS_ENDPOINT_URL"],
+    }
     verify_in(load_catalog("icebrew", type="sql", **properties), project.folder)
 
 
@@ -156,7 +159,9 @@ def test_late_duplicate_and_bad_events_end_as_on_one_machine(project, tmp_path_f
             there = project.run("--cluster", cluster.url)
         here = alone.run()
         for report in (there, here):
-            report["checks"] = [(it["day"], it["measure"], it["value"], it["status"], len(it["samples"])) for it in report["checks"]]
+            report["checks"] = [
+                (it["day"], it["measure"], it["value"], it["status"], len(it["samples"])) for it in report["checks"]
+            ]
         assert there == here
         for table in "actions.all_v1 actions.daily_v1 actions.near_v1 features.w_v1 features.q_v1 rejects.s".split():
             assert sorted(project.sql(f"FROM {table}"), key=str) == sorted(alone.sql(f"FROM {table}"), key=str), table
@@ -172,28 +177,36 @@ def test_a_file_that_cannot_be_read_holds_back_only_its_day(project, cluster):
     assert table["days"][1]["reason"].startswith("could not read `raw/2026-03-02/cut.jsonl.gz`")
 
 
+QUERIES = [
+    "SELECT b, count(DISTINCT id % 77), min(s.y) FILTER (WHERE id > 50) FROM d.t WHERE id < 9000 GROUP BY ROLLUP (b) ORDER BY b",
+    "SELECT id, b FROM d.t ORDER BY id DESC LIMIT 3 OFFSET 2",
+    "SELECT count(*) FROM (SELECT t.id FROM d.t JOIN d.u USING (id) LIMIT 5)",
+    "SELECT count(*) AS n, count(u.id) AS m FROM d.t FULL JOIN d.u ON t.id = u.id + 1 WHERE coalesce(t.id, 0) < 9000",
+    "SELECT count(*) FROM d.u WHERE id NOT IN (SELECT nullif(id * 2, 4) FROM d.t WHERE id < 9000)",
+    "SELECT count(*) FROM d.t WHERE id < 9000 AND id NOT IN (SELECT id + 9 FROM d.u) AND id < (SELECT avg(id) FROM d.u)",
+    "SELECT count(*) FROM d.u WHERE NOT EXISTS (SELECT 1 FROM d.t WHERE t.id > u.id + 9 AND t.id < 50)",
+    "SELECT count(*) FROM (SELECT nullif(id, 1) FROM d.t WHERE id < 9000 INTERSECT SELECT nullif(id, 1) FROM d.u)",
+    "SELECT id, lag(nullif(id, 1)) IGNORE NULLS OVER (PARTITION BY part ORDER BY id) FROM d.t WHERE id < 9 ORDER BY id",
+    "SELECT part, array_agg(id ORDER BY id DESC), last_value(id ORDER BY id) FROM d.t WHERE id < 9 GROUP BY 1 ORDER BY 1",
+    "SELECT id, unnest(names) FROM d.t JOIN (VALUES (7, ['seven'])) AS v (id, names) USING (id)",
+    "SELECT 1 AS k, count(*) FROM d.t WHERE part = 1 UNION ALL SELECT 2, count(*) FROM d.u WHERE id < 0 ORDER BY k",
+]
+
+
 def test_deletes_and_renamed_columns_survive_the_way_to_the_executors(project, cluster):
     project.write("icebrew.conf", f'cluster = "{cluster.url}"')
-    rows = "SELECT value AS id, value % 3 AS part, 'a' || value % 10 AS a, named_struct('x', value) AS s FROM range(1200000)"
+    rows = "SELECT value AS id, value % 3 AS part, 'a' || (value % 10) AS a, named_struct('x', value) AS s FROM range(1200000)"
     project.call("sql", f"CREATE TABLE d.t PARTITIONED BY (part) AS {rows}")
     with cluster.working(4):
         project.call("sql", "DELETE FROM d.t WHERE id % 1000 = 0; UPDATE d.t SET a = 'new' WHERE id = 7")
         project.call("sql", "ALTER TABLE d.t RENAME COLUMN a TO b; ALTER TABLE d.t ADD COLUMN a STRING")
-        project.call("sql", "ALTER TABLE d.t RENAME COLUMN s.x TO y; CREATE TABLE d.u AS FROM d.t WHERE id < 5000")
+        project.call(
+            "sql", "ALTER TABLE d.t RENAME COLUMN s.x TO y; CREATE TABLE d.u AS SELECT * FROM d.t WHERE id < 5000"
+        )
     with cluster.working():
         assert project.sql("SELECT count(*), count(a), max(b), sum(s.y - id) FROM d.t") == [(1198800, 0, "new", 0)]
-    for query in [
-        "SELECT b, count(DISTINCT id % 77), min(s.y) FROM d.t GROUP BY b ORDER BY b",
-        "SELECT id, b FROM d.t ORDER BY id DESC LIMIT 4 OFFSET 2",
-        "SELECT count(*) FROM (FROM d.t LIMIT 5)",
-        "SELECT count(*) AS n, count(u.id) AS m FROM d.t LEFT JOIN d.u ON t.id = u.id + 1",
-        "SELECT count(*) FROM d.u WHERE id NOT IN (SELECT nullif(id * 2, 4) FROM d.t)",
-        "SELECT count(*) FROM d.t WHERE id NOT IN (SELECT id FROM d.u) AND id < (SELECT max(id) * 2 FROM d.u)",
-        "SELECT count(*) FROM d.u WHERE NOT EXISTS (SELECT 1 FROM d.t WHERE t.id > u.id + 1198000 AND t.id > 1199990)",
-        "SELECT id, rank() OVER (PARTITION BY part ORDER BY id DESC) FROM d.u ORDER BY id LIMIT 3",
-        "SELECT id, name FROM d.u JOIN (VALUES (7, 'seven')) AS v (id, name) USING (id)",
-        "SELECT 1 AS k, count(*) FROM d.t WHERE part = 1 UNION ALL SELECT 2, count(*) FROM d.u WHERE id < 0 ORDER BY k",
-    ]:
+    # A small table is one task's work, and a large one is shuffled, so their plans differ.
+    for query in (query.replace("d.t", f"{table} AS t") for query in QUERIES for table in ("d.t", "d.u")):
         with cluster.working():
             assert project.call("sql", query) == project.call("sql", "--cluster", "local", query), query
     assert "ivide by zero" in project.call("sql", "--json", "SELECT 1 / (id - 7) FROM d.u", code=1)
@@ -208,12 +221,23 @@ def test_other_engines_deletes_are_applied(project, cluster, table):
 
 def test_a_training_set_keeps_the_order_of_its_labels(project, cluster):
     project.write("icebrew.conf", "memory_limit = 16MiB")
-    history = "SELECT 'u' || value % 900 AS id, to_timestamp(value * 99) AS timestamp, [value] AS f FROM range(5000)"
-    labels = "SELECT nullif('u' || value * 7 % 1000, 'u0') AS id, to_timestamp(value * 7919 % 600000) AS ts FROM range(60000)"
+    history = "SELECT 'u' || (value % 900) AS id, to_timestamp(value * 99) AS timestamp, [value] AS f FROM range(5000)"
+    labels = "SELECT nullif('u' || (value * 7 % 1000), 'u0') AS id, to_timestamp(value * 7919 % 600000) AS ts FROM range(60000)"
     for name, rows in {"history": history, "labels": labels}.items():
         project.call("sql", rows, "-o", project.folder / f"{name}.parquet")
     project.call("features", "write", "h_v1", "history.parquet", "--key", "id")
-    join = ["features", "join", "labels.parquet", "--time", "ts", "--use", "h_v1", "--json", "-o", project.folder / "out.csv"]
+    join = [
+        "features",
+        "join",
+        "labels.parquet",
+        "--time",
+        "ts",
+        "--use",
+        "h_v1",
+        "--json",
+        "-o",
+        project.folder / "out.csv",
+    ]
     here = project.call(*join), (project.folder / "out.csv").read_text()
     with cluster.working(4):
         assert (project.call(*join, "--cluster", cluster.url), (project.folder / "out.csv").read_text()) == here

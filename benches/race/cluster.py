@@ -51,7 +51,10 @@ class ClusterRace(Contest):
                     turns.append([measure(here, *call)[:2] + measure(there, *call, "--cluster", url) for call in calls])
                 for call, figures in zip(calls, zip(*turns, strict=True), strict=True):
                     clock, local, cluster_clock, driver, scheduler, *both = map(median, zip(*figures, strict=True))
-                    total, busier = driver + scheduler + sum(both), median(max(it[-2:]) / sum(it[-2:]) for it in figures)
+                    total, busier = (
+                        driver + scheduler + sum(both),
+                        median(max(it[-2:]) / sum(it[-2:]) for it in figures),
+                    )
                     print(
                         f"| {' '.join(call)}, {gigabytes:.2f} GB | clock {clock:.2f} s, {cluster_clock:.2f} s "
                         f"| processor {local:.2f} s, {total:.2f} s | {total / local:.2f}x | driver {driver:.2f} s, "

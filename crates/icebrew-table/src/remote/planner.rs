@@ -10,10 +10,12 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result as QueryResult;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::JoinType::Inner;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
@@ -54,26 +56,43 @@ impl Remote {
     }
 
     async fn plan_query(&self, query: &LogicalPlan, state: &SessionState, partitions: usize) -> Result<Option<Plan>> {
-        let mut rows = None;
+        let (mut rows, mut partitions) = (None, partitions);
         query.apply_with_subqueries(|node| {
-            if let LogicalPlan::TableScan(scan) = node {
-                rows = rows.max(source_as_provider(&scan.source).ok().and_then(|table| stored_rows(&*table)));
+            match node {
+                LogicalPlan::TableScan(scan) => {
+                    rows = rows.max(source_as_provider(&scan.source).ok().and_then(|table| stored_rows(&*table)));
+                }
+                // `NOT IN`, and an outer join with no key, decide on a row only when they have seen all others.
+                LogicalPlan::Join(join) if join.null_aware || (join.on.is_empty() && join.join_type != Inner) => {
+                    partitions = 1;
+                }
+                _ => {}
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
         let is_query = !matches!(query, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_));
         let Some(rows) = rows.filter(|_| is_query) else { return Ok(None) };
-        let mut state = state.clone();
-        let most = partitions.min(self.slots().await?);
-        state.config_mut().options_mut().execution.target_partitions =
-            (rows / ROWS_PER_TASK).clamp(1, most as u64) as usize;
-        state.config_mut().set_extension(Arc::new(Planning(self.clone())));
+        let partitions = (rows / ROWS_PER_TASK).clamp(1, partitions.min(self.slots().await?) as u64) as usize;
+        let config = state.config().clone().with_target_partitions(partitions);
+        // It would move a limit into a join, whose encoding has no place for one.
+        let rules = state.physical_optimizers().iter().filter(|rule| rule.name() != "LimitPushdown").cloned().collect();
+        let state = SessionStateBuilder::new_from_existing(state.clone())
+            .with_config(
+                config.with_create_default_catalog_and_schema(false).with_extension(Planning(self.clone()).into()),
+            )
+            .with_physical_optimizer_rules(rules)
+            .build();
         let plan = DefaultPhysicalPlanner::default().create_physical_plan(query, &state).await?;
-        let names_files = |node: &Plan| {
-            Ok(node.downcast_ref::<DataSourceExec>().is_some_and(|scan| scan.data_source().is::<FileScanConfig>()))
-        };
-        Ok((!plan.exists(names_files)? && self.cluster.can_send(&plan)).then_some(plan))
+        Ok((!plan.exists(|node| Ok(needs_one_process(node)))? && self.cluster.can_send(&plan)).then_some(plan))
     }
+}
+
+fn needs_one_process(node: &Plan) -> bool {
+    let names_files = |scan: &DataSourceExec| scan.data_source().is::<FileScanConfig>();
+    let shares_matches = |join: &NestedLoopJoinExec| {
+        *join.join_type() != Inner && join.right().output_partitioning().partition_count() > 1
+    };
+    node.downcast_ref().is_some_and(names_files) || node.downcast_ref().is_some_and(shares_matches)
 }
 
 /// On the driver, it stands for a plan that the cluster runs.

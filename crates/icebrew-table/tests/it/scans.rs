@@ -114,3 +114,10 @@ async fn sql_lists_tables_and_names_the_nearest() {
     assert_eq!(fixture.text("SHOW TABLES").await, "t,t");
     assert!(fixture.warehouse.sql("SELECT * FROM t.tt").await.unwrap_err().to_string().contains("did you mean `t.t`"));
 }
+
+#[tokio::test]
+async fn text_columns_become_times_in_the_projects_zone() {
+    let fixture = Fixture::with(icebrew_table::Settings { zone: "Asia/Tokyo".parse().unwrap(), ..Default::default() });
+    let query = "SELECT to_timestamp(s), to_timestamp_millis(s, '%F %T') FROM (VALUES ('2026-01-01 03:00:00')) v (s)";
+    assert_eq!(fixture.text(query).await, "2026-01-01T03:00:00+09:00,2026-01-01T03:00:00+09:00");
+}
