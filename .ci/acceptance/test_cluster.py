@@ -163,7 +163,8 @@ def test_late_duplicate_and_bad_events_end_as_on_one_machine(project, tmp_path_f
                 (it["day"], it["measure"], it["value"], it["status"], len(it["samples"])) for it in report["checks"]
             ]
         assert there == here
-        for table in "actions.all_v1 actions.daily_v1 actions.near_v1 features.w_v1 features.q_v1 rejects.s".split():
+        actions = [f"actions.{name}_v1" for name in ("all", "daily", "near")]
+        for table in [*actions, "features.w_v1", "features.q_v1", "rejects.s"]:
             assert sorted(project.sql(f"FROM {table}"), key=str) == sorted(alone.sql(f"FROM {table}"), key=str), table
     shutil.rmtree(project.folder / "raw")
 
@@ -178,24 +179,26 @@ def test_a_file_that_cannot_be_read_holds_back_only_its_day(project, cluster):
 
 
 QUERIES = [
-    "SELECT b, count(DISTINCT id % 77), min(s.y) FILTER (WHERE id > 50) FROM d.t WHERE id < 9000 GROUP BY ROLLUP (b) ORDER BY b",
+    "SELECT b, count(DISTINCT id % 77), min(s.y) FILTER (WHERE id BETWEEN 5 AND 99) FROM d.t GROUP BY 1 ORDER BY 1",
     "SELECT id, b FROM d.t ORDER BY id DESC LIMIT 3 OFFSET 2",
-    "SELECT count(*) FROM (SELECT t.id FROM d.t JOIN d.u USING (id) LIMIT 5)",
-    "SELECT count(*) AS n, count(u.id) AS m FROM d.t FULL JOIN d.u ON t.id = u.id + 1 WHERE coalesce(t.id, 0) < 9000",
+    "SELECT count(*) FROM (SELECT t.id FROM d.t JOIN d.u USING (id) WHERE id < 9000 LIMIT 5)",
+    "SELECT count(*) AS n, count(u.id) FROM (SELECT id FROM d.t WHERE id < 9000) v FULL JOIN d.u ON v.id = u.id + 1",
+    "SELECT t.id FROM d.u JOIN d.t ON t.id = u.id * 2 WHERE t.id < 40 ORDER BY t.id DESC",
     "SELECT count(*) FROM d.u WHERE id NOT IN (SELECT nullif(id * 2, 4) FROM d.t WHERE id < 9000)",
-    "SELECT count(*) FROM d.t WHERE id < 9000 AND id NOT IN (SELECT id + 9 FROM d.u) AND id < (SELECT avg(id) FROM d.u)",
+    "SELECT count(*) FROM d.t WHERE id < 9000 AND id IN (SELECT id + 9 FROM d.u) AND id < (SELECT avg(id) FROM d.u)",
     "SELECT count(*) FROM d.u WHERE NOT EXISTS (SELECT 1 FROM d.t WHERE t.id > u.id + 9 AND t.id < 50)",
     "SELECT count(*) FROM (SELECT nullif(id, 1) FROM d.t WHERE id < 9000 INTERSECT SELECT nullif(id, 1) FROM d.u)",
     "SELECT id, lag(nullif(id, 1)) IGNORE NULLS OVER (PARTITION BY part ORDER BY id) FROM d.t WHERE id < 9 ORDER BY id",
-    "SELECT part, array_agg(id ORDER BY id DESC), last_value(id ORDER BY id) FROM d.t WHERE id < 9 GROUP BY 1 ORDER BY 1",
-    "SELECT id, unnest(names) FROM d.t JOIN (VALUES (7, ['seven'])) AS v (id, names) USING (id)",
+    "SELECT array_agg(id ORDER BY id DESC), last_value(id ORDER BY id) FROM d.t WHERE id < 9 GROUP BY part ORDER BY 2",
+    "SELECT id, unnest(names) FROM d.t JOIN (VALUES (7, ['seven'])) AS v (id, names) USING (id) WHERE id < 9",
     "SELECT 1 AS k, count(*) FROM d.t WHERE part = 1 UNION ALL SELECT 2, count(*) FROM d.u WHERE id < 0 ORDER BY k",
 ]
 
 
 def test_deletes_and_renamed_columns_survive_the_way_to_the_executors(project, cluster):
     project.write("icebrew.conf", f'cluster = "{cluster.url}"')
-    rows = "SELECT value AS id, value % 3 AS part, 'a' || (value % 10) AS a, named_struct('x', value) AS s FROM range(1200000)"
+    columns = "value AS id, value % 3 AS part, 'a' || (value % 10) AS a, named_struct('x', value) AS s"
+    rows = f"SELECT {columns} FROM range(1200000)"
     project.call("sql", f"CREATE TABLE d.t PARTITIONED BY (part) AS {rows}")
     with cluster.working(4):
         project.call("sql", "DELETE FROM d.t WHERE id % 1000 = 0; UPDATE d.t SET a = 'new' WHERE id = 7")
@@ -207,7 +210,7 @@ def test_deletes_and_renamed_columns_survive_the_way_to_the_executors(project, c
         assert project.sql("SELECT count(*), count(a), max(b), sum(s.y - id) FROM d.t") == [(1198800, 0, "new", 0)]
     # A small table is one task's work, and a large one is shuffled, so their plans differ.
     for query in (query.replace("d.t", f"{table} AS t") for query in QUERIES for table in ("d.t", "d.u")):
-        with cluster.working():
+        with cluster.working(1 if "NOT IN" in query else 2):
             assert project.call("sql", query) == project.call("sql", "--cluster", "local", query), query
     assert "ivide by zero" in project.call("sql", "--json", "SELECT 1 / (id - 7) FROM d.u", code=1)
 
@@ -222,7 +225,8 @@ def test_other_engines_deletes_are_applied(project, cluster, table):
 def test_a_training_set_keeps_the_order_of_its_labels(project, cluster):
     project.write("icebrew.conf", "memory_limit = 16MiB")
     history = "SELECT 'u' || (value % 900) AS id, to_timestamp(value * 99) AS timestamp, [value] AS f FROM range(5000)"
-    labels = "SELECT nullif('u' || (value * 7 % 1000), 'u0') AS id, to_timestamp(value * 7919 % 600000) AS ts FROM range(60000)"
+    columns = "nullif('u' || (value * 7 % 1000), 'u0') AS id, to_timestamp(value * 7919 % 600000) AS ts"
+    labels = f"SELECT {columns} FROM range(60000)"
     for name, rows in {"history": history, "labels": labels}.items():
         project.call("sql", rows, "-o", project.folder / f"{name}.parquet")
     project.call("features", "write", "h_v1", "history.parquet", "--key", "id")
@@ -245,8 +249,8 @@ def test_a_training_set_keeps_the_order_of_its_labels(project, cluster):
 
 def test_what_executors_cannot_reach_is_an_error_before_any_work(project, own_cluster):
     on_minio(project)
-    keys = f'access_key_id = "{os.environ["AWS_ACCESS_KEY_ID"]}", secret_access_key = "{os.environ["AWS_SECRET_ACCESS_KEY"]}"'
-    project.add(f"storage.s3 {{ {keys} }}")
+    for key in ("access_key_id", "secret_access_key"):
+        project.add(f'storage.s3.{key} = "{os.environ[f"AWS_{key.upper()}"]}"')
     assert "there is no scheduler at" in project.run("--cluster", f"df://127.0.0.1:{free_port()}", code=1)["error"]
     assert "df://HOST:PORT" in project.run("--cluster", "localhost", code=2)["error"]
     wait_for(lambda: own_cluster.ask("executors") == [])

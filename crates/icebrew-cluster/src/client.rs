@@ -103,8 +103,6 @@ impl Cluster for Ballista {
 
     async fn execute(&self, plan: Plan, config: SessionConfig) -> Result<SendableRecordBatchStream, TableError> {
         let (schema, session, own) = (plan.schema(), uuid::Uuid::new_v4().to_string(), config.ballista_config());
-        // Only a plan of one partition has hash joins. Ballista would cut them into this many, unknown to what reads them.
-        let config = config.with_target_partitions(1);
         let job = execute_physical_plan::<PhysicalPlanNode>(self.url(), &own, plan, &self.codec, session, config);
         let rows = tokio::select! {
             rows = job => rows,

@@ -69,7 +69,7 @@ pub fn attach(project: Project, url: Option<&str>) -> Result<Project, ProjectErr
 
 fn configured(config: SessionConfig) -> SessionConfig {
     let config = config.upgrade_for_ballista().with_ballista_grpc_client_max_message_size(MAX_MESSAGE_BYTES as usize);
-    // Ballista would swap the sides of joins after planning, and lose the order that later steps rely on.
+    // Ballista would turn sort-merge joins into hash joins after planning, and lose the order that later steps rely on.
     let config = config.set_u64("ballista.optimizer.broadcast_join_threshold_bytes", 0);
     // A sort-based shuffle holds a task's rows once more, and a stage has only as many partitions as there are slots.
     config.set_bool("ballista.shuffle.sort_based.enabled", false)

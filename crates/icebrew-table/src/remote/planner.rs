@@ -10,10 +10,11 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result as QueryResult;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::JoinType::Inner;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::joins::NestedLoopJoinExec;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -42,47 +43,49 @@ impl QueryPlanner for ClusterPlanner {
             Some(job) => {
                 Ok(Arc::new(Job { properties: stage::properties(job.schema(), 1), remote: self.0.clone(), job }))
             }
-            None => DefaultPhysicalPlanner::default().create_physical_plan(query, state).await,
+            None => {
+                // Only a hash join keeps the nulls of `NOT IN`.
+                let mut state = state.clone();
+                state.config_mut().options_mut().optimizer.prefer_hash_join = true;
+                DefaultPhysicalPlanner::default().create_physical_plan(query, &state).await
+            }
         }
     }
 }
 
 impl Remote {
     /// The plan of `rows`, in at most `partitions`. It is `None` for a query that must run on the driver: one that
-    /// reads no table, or reads files by name, or cannot be sent.
+    /// reads no table, reads files by name, or would not survive the way.
     pub async fn plan(&self, rows: &DataFrame, partitions: usize) -> Result<Option<Plan>> {
         let (state, query) = rows.clone().into_parts();
         self.plan_query(&state.optimize(&query)?, &state, partitions).await
     }
 
     async fn plan_query(&self, query: &LogicalPlan, state: &SessionState, partitions: usize) -> Result<Option<Plan>> {
-        let (mut rows, mut partitions) = (None, partitions);
+        let (mut rows, mut fewest, mut most, mut may_leave) = (None, 1, usize::MAX, true);
         query.apply_with_subqueries(|node| {
             match node {
                 LogicalPlan::TableScan(scan) => {
                     rows = rows.max(source_as_provider(&scan.source).ok().and_then(|table| stored_rows(&*table)));
                 }
-                // `NOT IN`, and an outer join with no key, decide on a row only when they have seen all others.
-                LogicalPlan::Join(join) if join.null_aware || (join.on.is_empty() && join.join_type != Inner) => {
-                    partitions = 1;
-                }
+                // With two partitions or more it is a sort-merge join, which would forget the nulls of `NOT IN`.
+                LogicalPlan::Join(join) if join.null_aware => may_leave = false,
+                LogicalPlan::Join(join) if !join.on.is_empty() => fewest = 2,
+                LogicalPlan::Join(join) if join.join_type != Inner => most = 1,
+                LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => may_leave = false,
                 _ => {}
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
-        let is_query = !matches!(query, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_));
-        let Some(rows) = rows.filter(|_| is_query) else { return Ok(None) };
-        let partitions = (rows / ROWS_PER_TASK).clamp(1, partitions.min(self.slots().await?) as u64) as usize;
-        let config = state.config().clone().with_target_partitions(partitions);
-        // It would move a limit into a join, whose encoding has no place for one.
-        let rules = state.physical_optimizers().iter().filter(|rule| rule.name() != "LimitPushdown").cloned().collect();
-        let state = SessionStateBuilder::new_from_existing(state.clone())
-            .with_config(
-                config.with_create_default_catalog_and_schema(false).with_extension(Planning(self.clone()).into()),
-            )
-            .with_physical_optimizer_rules(rules)
-            .build();
-        let plan = DefaultPhysicalPlanner::default().create_physical_plan(query, &state).await?;
+        let Some(rows) = rows.filter(|_| may_leave) else { return Ok(None) };
+        let tasks = ((rows / ROWS_PER_TASK) as usize).min(self.slots().await?).min(partitions).max(fewest).min(most);
+        let mut state = state.clone();
+        state.config_mut().options_mut().execution.target_partitions = tasks;
+        state.config_mut().set_extension(Arc::new(Planning(self.clone())));
+        let mut plan = DefaultPhysicalPlanner::default().create_physical_plan(query, &state).await?;
+        if partitions == 1 && plan.output_partitioning().partition_count() > 1 {
+            plan = Arc::new(CoalescePartitionsExec::new(plan));
+        }
         Ok((!plan.exists(|node| Ok(needs_one_process(node)))? && self.cluster.can_send(&plan)).then_some(plan))
     }
 }
@@ -92,7 +95,10 @@ fn needs_one_process(node: &Plan) -> bool {
     let shares_matches = |join: &NestedLoopJoinExec| {
         *join.join_type() != Inner && join.right().output_partitioning().partition_count() > 1
     };
-    node.downcast_ref().is_some_and(names_files) || node.downcast_ref().is_some_and(shares_matches)
+    // Ballista drops the limit of a hash join, and swaps its sides though a later step relies on their order.
+    node.is::<HashJoinExec>()
+        || node.downcast_ref().is_some_and(names_files)
+        || node.downcast_ref().is_some_and(shares_matches)
 }
 
 /// On the driver, it stands for a plan that the cluster runs.
