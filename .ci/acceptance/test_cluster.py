@@ -1,6 +1,7 @@
 """A scheduler and two executor processes give what one process gives."""
 
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -181,17 +182,21 @@ def test_a_file_that_cannot_be_read_holds_back_only_its_day(project, cluster):
 QUERIES = [
     "SELECT b, count(DISTINCT id % 77), min(s.y) FILTER (WHERE id BETWEEN 5 AND 99) FROM d.t GROUP BY 1 ORDER BY 1",
     "SELECT id, b FROM d.t ORDER BY id DESC LIMIT 3 OFFSET 2",
-    "SELECT count(*) FROM (SELECT t.id FROM d.t JOIN d.u USING (id) WHERE id < 9000 LIMIT 5)",
+    "SELECT count(*) FROM (SELECT t.id FROM d.t JOIN d.u USING (id) WHERE t.id < 9000 LIMIT 5)",
     "SELECT count(*) AS n, count(u.id) FROM (SELECT id FROM d.t WHERE id < 9000) v FULL JOIN d.u ON v.id = u.id + 1",
     "SELECT t.id FROM d.u JOIN d.t ON t.id = u.id * 2 WHERE t.id < 40 ORDER BY t.id DESC",
-    "SELECT count(*) FROM d.u WHERE id NOT IN (SELECT nullif(id * 2, 4) FROM d.t WHERE id < 9000)",
     "SELECT count(*) FROM d.t WHERE id < 9000 AND id IN (SELECT id + 9 FROM d.u) AND id < (SELECT avg(id) FROM d.u)",
     "SELECT count(*) FROM d.u WHERE NOT EXISTS (SELECT 1 FROM d.t WHERE t.id > u.id + 9 AND t.id < 50)",
     "SELECT count(*) FROM (SELECT nullif(id, 1) FROM d.t WHERE id < 9000 INTERSECT SELECT nullif(id, 1) FROM d.u)",
     "SELECT id, lag(nullif(id, 1)) IGNORE NULLS OVER (PARTITION BY part ORDER BY id) FROM d.t WHERE id < 9 ORDER BY id",
-    "SELECT array_agg(id ORDER BY id DESC), last_value(id ORDER BY id) FROM d.t WHERE id < 9 GROUP BY part ORDER BY 2",
-    "SELECT id, unnest(names) FROM d.t JOIN (VALUES (7, ['seven'])) AS v (id, names) USING (id) WHERE id < 9",
+    "SELECT array_agg(id ORDER BY id DESC) FROM d.t WHERE id < 9 GROUP BY part ORDER BY part",
+    "SELECT id, unnest(names) FROM d.t JOIN (VALUES (7, ['seven'])) AS v (id, names) USING (id) WHERE t.id < 9",
     "SELECT 1 AS k, count(*) FROM d.t WHERE part = 1 UNION ALL SELECT 2, count(*) FROM d.u WHERE id < 0 ORDER BY k",
+]
+# Ballista would get these wrong, so they stay on the driver.
+DRIVER_QUERIES = [
+    "SELECT count(*) FROM d.u WHERE id NOT IN (SELECT nullif(id * 2, 4) FROM d.t WHERE id < 9000)",
+    "SELECT array_agg(id ORDER BY id DESC), array_agg(b ORDER BY id), last_value(id ORDER BY id) FROM d.t WHERE id < 9",
 ]
 
 
@@ -209,8 +214,9 @@ def test_deletes_and_renamed_columns_survive_the_way_to_the_executors(project, c
     with cluster.working():
         assert project.sql("SELECT count(*), count(a), max(b), sum(s.y - id) FROM d.t") == [(1198800, 0, "new", 0)]
     # A small table is one task's work, and a large one is shuffled, so their plans differ.
-    for query in (query.replace("d.t", f"{table} AS t") for query in QUERIES for table in ("d.t", "d.u")):
-        with cluster.working(1 if "NOT IN" in query else 2):
+    for template, table in itertools.product(QUERIES + DRIVER_QUERIES, ["d.t", "d.u"]):
+        query = template.replace("d.t", f"{table} AS t")
+        with cluster.working(2 if template in QUERIES else 1):
             assert project.call("sql", query) == project.call("sql", "--cluster", "local", query), query
     assert "ivide by zero" in project.call("sql", "--json", "SELECT 1 / (id - 7) FROM d.u", code=1)
 

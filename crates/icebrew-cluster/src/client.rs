@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use ballista_core::execution_plans::execute_physical_plan;
 use ballista_core::extension::SessionConfigExt;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::physical_plan::AsExecutionPlan;
@@ -98,7 +100,13 @@ impl Cluster for Ballista {
     }
 
     fn can_send(&self, plan: &Plan) -> bool {
-        PhysicalPlanNode::try_from_physical_plan(Arc::clone(plan), &self.codec).is_ok()
+        // The encoding forgets that an aggregate reads its rows backwards.
+        let is_backwards = |step: &AggregateExec| step.aggr_expr().iter().any(|aggregate| aggregate.is_reversed());
+        let read_back = || {
+            let encoded = PhysicalPlanNode::try_from_physical_plan(Arc::clone(plan), &self.codec)?;
+            encoded.try_into_physical_plan(&self.codec.session("UTC")?.task_ctx(), &self.codec)
+        };
+        !plan.exists(|node| Ok(node.downcast_ref().is_some_and(is_backwards))).unwrap_or(true) && read_back().is_ok()
     }
 
     async fn execute(&self, plan: Plan, config: SessionConfig) -> Result<SendableRecordBatchStream, TableError> {
