@@ -55,6 +55,8 @@ impl ClusterCommand {
     pub(crate) async fn execute(self, registry: Registry) -> Result<()> {
         let (Self::Scheduler { place, .. } | Self::Executor { place, .. }) = &self;
         let (host, advertise) = (place.host, place.advertise.clone());
+        // Ballista tells of lost executors and failed tasks only through its log.
+        env_logger::try_init_from_env(env_logger::Env::new().filter_or("ICEBREW_LOG", "warn"))?;
         if !host.is_loopback() {
             eprintln!("warning: whoever reaches {host} can read and write all that the executors can");
         }
