@@ -189,14 +189,14 @@ QUERIES = [
     "SELECT count(*) FROM d.u WHERE NOT EXISTS (SELECT 1 FROM d.t WHERE t.id > u.id + 9 AND t.id < 50)",
     "SELECT count(*) FROM (SELECT nullif(id, 1) FROM d.t WHERE id < 9000 INTERSECT SELECT nullif(id, 1) FROM d.u)",
     "SELECT id, lag(nullif(id, 1)) IGNORE NULLS OVER (PARTITION BY part ORDER BY id) FROM d.t WHERE id < 9 ORDER BY id",
-    "SELECT array_agg(id ORDER BY id DESC) FROM d.t WHERE id < 9 GROUP BY part ORDER BY part",
+    "SELECT array_agg(id ORDER BY id DESC), array_agg(b ORDER BY id) FROM d.t WHERE id < 9 GROUP BY part ORDER BY part",
     "SELECT id, unnest(names) FROM d.t JOIN (VALUES (7, ['seven'])) AS v (id, names) USING (id) WHERE t.id < 9",
     "SELECT 1 AS k, count(*) FROM d.t WHERE part = 1 UNION ALL SELECT 2, count(*) FROM d.u WHERE id < 0 ORDER BY k",
 ]
 # Ballista would get these wrong, so they stay on the driver.
 DRIVER_QUERIES = [
     "SELECT count(*) FROM d.u WHERE id NOT IN (SELECT nullif(id * 2, 4) FROM d.t WHERE id < 9000)",
-    "SELECT array_agg(id ORDER BY id DESC), array_agg(b ORDER BY id), last_value(id ORDER BY id) FROM d.t WHERE id < 9",
+    "SELECT first_value(b ORDER BY id), last_value(b ORDER BY id) FROM (SELECT id, b FROM d.t ORDER BY id LIMIT 9)",
 ]
 
 

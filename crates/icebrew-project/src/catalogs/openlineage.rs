@@ -157,7 +157,10 @@ impl Job {
 
 /// The fields of `raw` are JSON paths.
 fn column_lineage(info: &TableInfo, raw: Option<&Value>, inputs: &[(TableName, Value)]) -> Value {
-    let field = |dataset: &Value, name: &String, kind: &str| json!({ "namespace": dataset["namespace"], "name": dataset["name"], "field": name, "transformations": [{ "type": kind }] });
+    let field = |dataset: &Value, name: &String, kind: &str| {
+        let (namespace, table) = (&dataset["namespace"], &dataset["name"]);
+        json!({ "namespace": namespace, "name": table, "field": name, "transformations": [{ "type": kind }] })
+    };
     let fields = |origins: &Origins, kind| {
         let known = origins.iter().filter_map(|(table, name)| Some((inputs.iter().find(|(it, _)| it == table)?, name)));
         known.map(|((_, dataset), name)| field(dataset, name, kind)).collect_vec()

@@ -121,3 +121,14 @@ async fn text_columns_become_times_in_the_projects_zone() {
     let query = "SELECT to_timestamp(s), to_timestamp_millis(s, '%F %T') FROM (VALUES ('2026-01-01 03:00:00')) v (s)";
     assert_eq!(fixture.text(query).await, "2026-01-01T03:00:00+09:00,2026-01-01T03:00:00+09:00");
 }
+
+#[tokio::test]
+async fn lists_in_opposite_orders_are_merged_rightly_from_several_files() {
+    let script = "CREATE TABLE t.t PARTITIONED BY (part) AS SELECT value AS id, value % 3 AS part FROM range(5);
+        SELECT array_agg(id ORDER BY id DESC) AS down, array_agg(id ORDER BY id) AS up FROM t.t
+            => [4, 3, 2, 1, 0],[0, 1, 2, 3, 4];
+        SELECT string_agg(id::TEXT, '' ORDER BY id DESC) AS down, string_agg(id::TEXT, '' ORDER BY id) AS up FROM t.t
+            => 43210,01234;
+        SELECT array_agg(id ORDER BY id) FROM (SELECT id FROM t.t ORDER BY id DESC LIMIT 3) => [2, 3, 4]";
+    Fixture::with(icebrew_table::Settings { cores: 3, ..Default::default() }).script(script).await;
+}

@@ -96,7 +96,12 @@ function preview({ lines, counts, sample, rejects, notes, text }, tab) {
     ["", ({ raw }) => raw && html("details", html("summary", "Line"), html("p.prose", code(raw)))],
   ]) : empty("Nothing is rejected"));
   return [
-    facts({ "Lines read": count(lines.lines), "Before dedup": count(counts.rows - counts.filtered - counts.rejected), Filtered: count(counts.filtered), Rejected: count(counts.rejected) }),
+    facts({
+      "Lines read": count(lines.lines),
+      "Before dedup": count(counts.rows - counts.filtered - counts.rejected),
+      Filtered: count(counts.filtered),
+      Rejected: count(counts.rejected),
+    }),
     notes.map((note) => notice("warn", note)),
     switcher({ Rows: () => dataRows(sample), Rejects: rejected, File: () => html("pre", text) }, tab),
   ];

@@ -44,7 +44,8 @@ export function drawSuite({ series }) {
   if (!series.length) return card(null, empty("No results yet", "A run checks what it builds, and `icebrew check` what is published."));
   const failures = series.flatMap(({ measure, points }) => points.filter(({ status }) => status !== "passed").map((point) => ({ measure, ...point })));
   failures.sort((a, b) => when(b).localeCompare(when(a)));
-  const plot = ({ measure, points }) => card([code(measure), html("strong", measured(points.at(-1).value)), chip(points.at(-1).status)], chart(points, measure));
+  const plot = ({ measure, points }) =>
+    card([code(measure), html("strong", measured(points.at(-1).value)), chip(points.at(-1).status)], chart(points, measure));
   return [
     html("div.columns", series.filter(({ points }) => points.length).map(plot)),
     legend({ value: "busy", "allowed range": "good", "did not pass": "bad" }),

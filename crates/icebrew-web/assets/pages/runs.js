@@ -55,7 +55,8 @@ function dagGrid(dags, to) {
   const worst = (runs) => ["failed", "running", "queued", "success"].find((state) => runs.some((run) => run.state === state));
   const row = ({ name, paused, runs }) => {
     const label = link(name, ["dags", name], { to });
-    return [[label, " ", paused && chip("paused")], () => days.map((day) => cell(worst(runs.filter((run) => run.day === day)), `${name} on ${day}`, () => label.click()))];
+    const cellOf = (day) => cell(worst(runs.filter((run) => run.day === day)), `${name} on ${day}`, () => label.click());
+    return [[label, " ", paused && chip("paused")], () => days.map(cellOf)];
   };
   return [grid(days, dags.map(row)), !days.length && empty("No DAG has run", "Start `icebrew scheduler`, or backfill with `icebrew dag run`.")];
 }
@@ -69,7 +70,11 @@ export async function dag({ get, path: [name], query: { to } }) {
   if (failed) open(runs.at(-1), failed);
   const key = legend({ success: "good", "under way": "busy", "retry or upstream failed": "warn", failed: "bad", "skipped or not started": "idle" });
   return [
-    heading(name, { badge: schedule && chip("schedule", schedule), about: description, actions: paging(["dags", name], to, runs[0]?.day, runs.length === DAYS) }),
+    heading(name, {
+      badge: schedule && chip("schedule", schedule),
+      about: description,
+      actions: paging(["dags", name], to, runs[0]?.day, runs.length === DAYS),
+    }),
     card(["Tasks", key], runs.length ? grid(runs.map(({ day }) => day), tasks.map(row))
       : empty("No runs", `Its tasks are ${tasks.join(", ")}. Run them with \`icebrew dag run ${name}\`.`)),
     detail,

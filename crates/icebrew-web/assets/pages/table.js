@@ -71,7 +71,8 @@ function overview(info, { query }) {
 }
 
 function definition(info) {
-  const value = (tag, given) => (given === null ? muted("–") : html(tag, code(typeof given === "string" ? given : JSON.stringify(given.parser && !given.inputs ? given.parser : given))));
+  const written = (given) => (typeof given === "string" ? given : JSON.stringify(given.parser && !given.inputs ? given.parser : given));
+  const value = (tag, given) => (given === null ? muted("–") : html(tag, code(written(given))));
   const version = ({ name, state, changes }) => html("div.stack",
     html("div.row", html("h3", tableLink(name)), chip(state), !changes && muted("the first version")),
     changes && (changes.length ? list(changes, [

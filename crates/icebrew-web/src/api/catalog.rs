@@ -44,7 +44,10 @@ pub(super) async fn table(Current(view): Current, Name(name): Name) -> Answer {
     let (info, overview) = (view.table(&name)?, &view.overview);
     let versions = info.versions(&overview.tables);
     let earlier = std::iter::once(None).chain(versions.iter().map(Some));
-    let version = |(info, earlier): (&&TableInfo, Option<&&TableInfo>)| json!({ "name": info.name, "state": info.state, "changes": earlier.map(|earlier| info.changes_since(earlier)) });
+    let version = |(info, earlier): (&&TableInfo, Option<&&TableInfo>)| {
+        let changes = earlier.map(|earlier| info.changes_since(earlier));
+        json!({ "name": info.name, "state": info.state, "changes": changes })
+    };
     let suites = overview.checks.iter().filter(|series| series.subject == name).map(|series| &series.suite);
     let mut answer = json!(info);
     answer["exists"] = info.table.is_some().into();

@@ -1,25 +1,13 @@
-//! In DataFusion 54, `to_timestamp` of a text column promises the session's zone and leaves it out, which fails the query.
-
-use std::sync::Arc;
+//! `to_timestamp` of a text column promises the session's zone and leaves it out, which fails the query.
 
 use arrow::array::make_array;
 use arrow::datatypes::DataType;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
 
-/// DataFusion's scalar functions, with that mended.
-pub(crate) fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
-    let mend = |function: Arc<ScalarUDF>| match function.name().starts_with("to_timestamp") {
-        true => Arc::new(Zoned(Arc::unwrap_or_clone(function)).into()),
-        false => function,
-    };
-    SessionStateDefaults::default_scalar_functions().into_iter().map(mend).collect()
-}
-
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Zoned(ScalarUDF);
+pub(super) struct Zoned(pub(super) ScalarUDF);
 
 impl ScalarUDFImpl for Zoned {
     fn name(&self) -> &str {
