@@ -28,7 +28,8 @@ class ClusterRace(Contest):
         with tempfile.TemporaryDirectory(dir=self.inputs.data) as scratch, ExitStack() as stack:
             storage = stack.enter_context(minio(Path(scratch, "minio")))
             make_project, servers = upload_shop(shop, storage, Path(scratch)), []
-            for role in [["scheduler", "--port", port], *[["executor", "--scheduler", url]] * 2]:
+            slots = str(max(1, (os.cpu_count() or 1) // 2))
+            for role in [["scheduler", "--port", port], *[["executor", "--scheduler", url, "--slots", slots]] * 2]:
                 servers.append(stack.enter_context(subprocess.Popen([str(self.inputs.icebrew), "cluster", *role])))
                 stack.callback(servers[-1].terminate)
             time.sleep(2)

@@ -60,10 +60,15 @@ class FeatureRace(Contest):
         )
         call = ["features", "join", str(labels), "--time", "ts", "--use", "history_v1", "-o", str(out)]
         copy = f"COPY ({query}) TO '{out}' (COMPRESSION zstd)"
-        self.report(f"{label}, DuckDB", lambda: duckdb.execute(copy), lambda: self.call(project, *call))
-        self.report(
-            f"{label}, Polars", lambda: frame.drop("timestamp").sink_parquet(out), lambda: self.call(project, *call)
-        )
+
+        def afresh(work: Callable[[], object]) -> float:
+            """Replacing a large file costs the file system more than making one."""
+            out.unlink(missing_ok=True)
+            return seconds(work)
+
+        peers = {"DuckDB": partial(duckdb.execute, copy), "Polars": partial(frame.drop("timestamp").sink_parquet, out)}
+        for peer, work in peers.items():
+            self.compare(f"{label}, {peer}", partial(afresh, work), partial(afresh, partial(self.call, project, *call)))
 
     def push(self) -> None:
         if self.feast is None:

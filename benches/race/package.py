@@ -47,7 +47,10 @@ class PackageRace(FeatureRace):
         if self.feast is None:
             print("| Feast | skipped: pass --feast PYTHON |")
             return
-        folder = self.stored_history(50_000)
+        for keys in (50_000, 500_000):
+            self.against_feast(self.stored_history(keys))
+
+    def against_feast(self, folder: Path) -> None:
         with self.feast_beside(folder) as feast:
             features, labels = icebrew.open(folder).features, pd.read_parquet(folder / "labels.parquet")
 

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date, timedelta
 from functools import partial
-from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median, quantiles
 
@@ -92,14 +91,20 @@ def serving(*command: str | Path) -> Iterator[int]:
 
 
 def p99(port: int, path: str, bodies: Sequence[object]) -> float:
-    connection, times = HTTPConnection("127.0.0.1", port), []
-    for body in (json.dumps(body).encode() for body in bodies):
-        started = time.perf_counter()
-        connection.request("POST", path, body, {"content-type": "application/json"})
-        answer = connection.getresponse()
-        text = answer.read()
-        times.append(time.perf_counter() - started)
-        assert answer.status == 200 and (b"PRESENT" in text or b'"found"' in text), text
+    """On a bare socket, because an HTTP client in Python takes longer than the lookup that it times."""
+    times = []
+    with socket.create_connection(("127.0.0.1", port)) as connection, connection.makefile("rb") as answers:
+        for body in map(json.dumps, bodies):
+            head = f"host: 127.0.0.1:{port}\r\ncontent-type: application/json\r\ncontent-length: {len(body)}"
+            request, length = f"POST {path} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode(), 0
+            started = time.perf_counter()
+            connection.sendall(request)
+            while line := answers.readline().strip():
+                if line.startswith(b"content-length:"):
+                    length = int(line.split()[1])
+            text = answers.read(length)
+            times.append(time.perf_counter() - started)
+            assert b"PRESENT" in text or b'"found"' in text, text
     return quantiles(times[len(times) // 10 :], n=100)[-1]
 
 

@@ -25,6 +25,8 @@ pub(crate) type Buckets = Range<usize>;
 const BUCKETS: usize = 256;
 /// How much is regrouped at a time.
 const SPILL_BYTES: usize = 16 << 20;
+/// A shuffle copies its rows several times, so they should stay in the cache.
+const SHARE_BYTES: usize = 256 << 10;
 /// A smaller segment would cost more to frame than to write, so it takes in several buckets.
 const SEGMENT_BYTES: usize = 128 << 10;
 
@@ -84,7 +86,7 @@ impl DayRows {
     /// A row's share follows from its key, or with none from its line, so a task that runs again deals it alike.
     pub(crate) fn deal(&mut self, shares: usize) -> Result<impl Iterator<Item = Result<Vec<RecordBatch>>> + use<'_>> {
         let key = self.key.clone();
-        Ok(gathered(self.take(&(0..BUCKETS))?).map(move |batch| {
+        Ok(gathered(self.take(&(0..BUCKETS))?, shares * SHARE_BYTES).map(move |batch| {
             let batch = batch?;
             if shares == 1 {
                 return Ok(vec![batch]);
@@ -186,7 +188,7 @@ struct SpillFile(Mutex<Option<File>>);
 impl SpillFile {
     fn spill(&self, batches: Vec<RecordBatch>, key: &[usize]) -> Result<Vec<Segment>> {
         let mut segments = Vec::new();
-        for batch in gathered(batches.into_iter().map(Ok)) {
+        for batch in gathered(batches.into_iter().map(Ok), SPILL_BYTES) {
             let (batch, buckets) = with_buckets(batch?, key)?;
             let bytes = bytes_in(&batch);
             let width = BUCKETS / (bytes / SEGMENT_BYTES).next_power_of_two().min(BUCKETS);
@@ -251,11 +253,14 @@ fn has_no_duplicates(key: &[ArrayRef], row: usize) -> bool {
     key.is_empty() || key.iter().any(|values| values.is_null(row))
 }
 
-/// The same rows in batches of about [`SPILL_BYTES`].
-fn gathered(mut batches: impl Iterator<Item = Result<RecordBatch>>) -> impl Iterator<Item = Result<RecordBatch>> {
+/// The same rows in batches of about `most` bytes.
+fn gathered(
+    mut batches: impl Iterator<Item = Result<RecordBatch>>,
+    most: usize,
+) -> impl Iterator<Item = Result<RecordBatch>> {
     let mut next = move || {
         let (mut part, mut bytes) = (Vec::new(), 0);
-        while bytes < SPILL_BYTES
+        while bytes < most
             && let Some(batch) = batches.next().transpose()?
         {
             bytes += bytes_in(&batch);

@@ -4,7 +4,7 @@
 //! block, which takes longer than all else in planning a scan.
 
 use arrow::error::ArrowError;
-use libdeflater::{DecompressionError, Decompressor};
+use flate2::{Decompress, FlushDecompress, Status};
 use prost::encoding::{decode_varint, encode_varint};
 
 use crate::avro::invalid;
@@ -15,7 +15,7 @@ const LARGEST_BLOCK: usize = 1 << 30;
 /// An uncompressed Avro file with the records of `blocks`, which are what follows a deflated file's header.
 pub(crate) fn plain_file(schema: &str, sync: &[u8; 16], mut blocks: &[u8]) -> Result<Vec<u8>, ArrowError> {
     let (mut decompressor, mut room, mut records, mut count) =
-        (Decompressor::new(), vec![0; 1 << 16], Vec::new(), 0u64);
+        (Decompress::new(false), vec![0; 1 << 16], Vec::new(), 0u64);
     while !blocks.is_empty() {
         let mut length = || decode_varint(&mut blocks).map(|zigzag| zigzag >> 1).map_err(invalid);
         count = count.saturating_add(length()?);
@@ -23,12 +23,12 @@ pub(crate) fn plain_file(schema: &str, sync: &[u8; 16], mut blocks: &[u8]) -> Re
         let split = blocks.split_at_checked(size).and_then(|(block, rest)| Some((block, rest.strip_prefix(sync)?)));
         let (block, rest) = split.ok_or_else(|| invalid("a block is cut short"))?;
         loop {
-            match decompressor.deflate_decompress(block, &mut room) {
-                Ok(size) => break records.extend_from_slice(&room[..size]),
-                Err(DecompressionError::InsufficientSpace) if room.len() < LARGEST_BLOCK => {
-                    room.resize(4 * room.len(), 0)
-                }
-                Err(error) => return Err(invalid(error)),
+            decompressor.reset(false);
+            let status = decompressor.decompress(block, &mut room, FlushDecompress::Finish).map_err(invalid)?;
+            match (status, decompressor.total_out() as usize) {
+                (Status::StreamEnd, size) => break records.extend_from_slice(&room[..size]),
+                (_, size) if size == room.len() && size < LARGEST_BLOCK => room.resize(4 * size, 0),
+                _ => return Err(invalid("a block is cut short, or too large")),
             }
         }
         blocks = rest;

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{Field, Schema, SchemaRef};
@@ -13,13 +13,15 @@ use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::stream::{RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter};
 use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::prelude::DataFrame;
+use futures::StreamExt;
 use icebrew_core::Zone;
 use icebrew_io::{Glob, local_path};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 
+use crate::shared_file::SharedFile;
 use crate::{CsvFile, Engine, Result, TableError, csv_columns, decode_text, external};
 
 pub(crate) type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
@@ -102,8 +104,10 @@ struct LocalFile {
     name: String,
     format: Format,
     schema: SchemaRef,
-    /// The file, or for text a temporary copy in the one dialect that Arrow reads. Scans take turns with it.
-    content: Arc<Mutex<File>>,
+    /// The file, or for text a temporary copy in the one dialect that Arrow reads.
+    content: SharedFile,
+    /// Of Parquet.
+    footer: Option<ArrowReaderMetadata>,
 }
 
 impl LocalFile {
@@ -114,12 +118,13 @@ impl LocalFile {
             "jsonl" | "ndjson" | "json" => Format::Json,
             _ => return Err("its name must end in .parquet, .csv, .tsv or .jsonl".into()),
         };
-        let (schema, content) = match format {
-            Format::Parquet => {
-                (ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?)?.schema().as_ref().clone(), file)
-            }
-            Format::Csv => csv_columns::typed(CsvFile::new(decode_text(file))?, zone)?,
-            Format::Json => {
+        let footer = matches!(format, Format::Parquet)
+            .then(|| ArrowReaderMetadata::load(&file, Default::default()))
+            .transpose()?;
+        let (schema, content) = match (&footer, format) {
+            (Some(footer), _) => (footer.schema().as_ref().clone(), file),
+            (_, Format::Csv) => csv_columns::typed(CsvFile::new(decode_text(file))?, zone)?,
+            _ => {
                 let copy = json_lines(file)?;
                 (arrow::json::reader::infer_json_schema(BufReader::new(&copy), None)?.0, copy)
             }
@@ -128,19 +133,21 @@ impl LocalFile {
             name: path.display().to_string(),
             format,
             schema: Arc::new(schema),
-            content: Arc::new(Mutex::new(content)),
+            content: SharedFile::new(content)?,
+            footer,
         })
     }
 
-    /// Hands each batch to `take` until that returns false.
-    fn scan(&self, mut take: impl FnMut(RecordBatch) -> bool) -> Fallible<()> {
-        let content = self.content.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut file, schema) = (content.try_clone()?, Arc::clone(&self.schema));
-        file.rewind()?;
-        let batches: Box<dyn RecordBatchReader> = match self.format {
-            Format::Parquet => Box::new(ParquetRecordBatchReaderBuilder::try_new(file)?.with_batch_size(8192).build()?),
-            Format::Csv => Box::new(arrow::csv::ReaderBuilder::new(schema).with_header(true).build(file)?),
-            Format::Json => Box::new(
+    /// Hands each batch of one part to `take` until that returns false. A part is a row group, or all of a text.
+    fn scan(&self, part: usize, mut take: impl FnMut(RecordBatch) -> bool) -> Fallible<()> {
+        let (file, schema) = (self.content.clone(), Arc::clone(&self.schema));
+        let batches: Box<dyn RecordBatchReader> = match (&self.footer, self.format) {
+            (Some(footer), _) => {
+                let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer.clone());
+                Box::new(reader.with_row_groups(vec![part]).with_batch_size(8192).build()?)
+            }
+            (_, Format::Csv) => Box::new(arrow::csv::ReaderBuilder::new(schema).with_header(true).build(file)?),
+            _ => Box::new(
                 arrow::json::ReaderBuilder::new(schema).with_coerce_primitive(true).build(BufReader::new(file))?,
             ),
         };
@@ -158,15 +165,24 @@ impl PartitionStream for LocalFile {
         &self.schema
     }
 
+    /// A few parts are read side by side, and come out in order.
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let mut stream = RecordBatchReceiverStreamBuilder::new(Arc::clone(&self.schema), 2);
-        let (file, batches) = (self.clone(), stream.tx());
-        stream.spawn_blocking(move || {
-            let scanned = file.scan(|batch| batches.blocking_send(Ok(batch)).is_ok());
-            scanned
-                .map_err(|problem| external(TableError::InvalidFile { file: file.name, problem: problem.to_string() }))
-        });
-        stream.build()
+        const PARTS_AT_ONCE: usize = 4;
+        const BATCHES_AHEAD: usize = 16;
+        let (file, parts) = (self.clone(), self.footer.as_ref().map_or(1, |footer| footer.metadata().num_row_groups()));
+        let start = move |part| {
+            let mut stream = RecordBatchReceiverStreamBuilder::new(Arc::clone(&file.schema), BATCHES_AHEAD);
+            let (file, batches) = (file.clone(), stream.tx());
+            stream.spawn_blocking(move || {
+                let scanned = file.scan(part, |batch| batches.blocking_send(Ok(batch)).is_ok());
+                scanned.map_err(|problem| {
+                    external(TableError::InvalidFile { file: file.name, problem: problem.to_string() })
+                })
+            });
+            std::future::ready(stream.build())
+        };
+        let batches = futures::stream::iter(0..parts).map(start).buffered(PARTS_AT_ONCE).flatten();
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
     }
 }
 

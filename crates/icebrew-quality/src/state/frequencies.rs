@@ -27,11 +27,35 @@ const ITEM_BYTES: usize = size_of::<Item>();
 pub(crate) struct Frequencies {
     kind: Kind,
     counted: Counts,
-    parts: Vec<Vec<Item>>,
+    parts: Vec<Part>,
     held: usize,
     most_held: usize,
     /// Each file, with the bytes of each part in it.
     spills: Vec<(Arc<File>, Vec<Range<u64>>)>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Part {
+    /// Most items have one row and one weight, and so take half the room.
+    plain: Vec<Key>,
+    others: Vec<Item>,
+}
+
+impl Part {
+    fn push(&mut self, item: Item) {
+        match item {
+            [low, high, 1, 1] => self.plain.push([low, high]),
+            _ => self.others.push(item),
+        }
+    }
+
+    fn len(&self) -> usize {
+        self.plain.len() + self.others.len()
+    }
+
+    fn items(&self) -> impl Iterator<Item = Item> {
+        self.plain.iter().map(|&[low, high]| [low, high, 1, 1]).chain(self.others.iter().copied())
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -90,7 +114,7 @@ impl Frequencies {
         Self {
             kind,
             counted: Counts::default(),
-            parts: vec![Vec::new(); PARTS],
+            parts: vec![Part::default(); PARTS],
             held: 0,
             most_held,
             spills: Vec::new(),
@@ -109,7 +133,10 @@ impl Frequencies {
                 let keys = hashes::of(key)?.into_iter().zip(weights[0].as_boolean());
                 self.extend(keys.filter_map(|(key, weight)| Some(item(key?, weight == Some(true)))))
             }
-            _ => self.extend(hashes::of(values)?.into_iter().flatten().map(|key| item(key, true))),
+            _ => match hashes::runs(values)? {
+                Some(runs) => self.extend(runs.into_iter().map(|([low, high], rows)| [low, high, rows, rows])),
+                None => self.extend(hashes::of(values)?.into_iter().flatten().map(|key| item(key, true))),
+            },
         }
     }
 
@@ -119,10 +146,15 @@ impl Frequencies {
     }
 
     fn extend(&mut self, items: impl IntoIterator<Item = Item>) -> Result<()> {
+        // After so many new keys in a row, the rest are not worth looking up.
+        const MOST_MISSES: usize = 256;
+        let mut misses = 0;
         for item in items {
-            if !self.counted.add(item, MOST_COUNTED) {
+            if misses < MOST_MISSES && self.counted.add(item, MOST_COUNTED) {
+                misses = 0;
+            } else {
                 self.parts[part_of(&item)].push(item);
-                self.held += 1;
+                (misses, self.held) = (misses + 1, self.held + 1);
             }
         }
         Ok(self.spill_if_full()?)
@@ -133,7 +165,8 @@ impl Frequencies {
             if own.len() < more.len() {
                 std::mem::swap(own, &mut more);
             }
-            own.extend(more);
+            own.plain.extend(more.plain);
+            own.others.extend(more.others);
         }
         self.held += other.held;
         self.spills.extend(other.spills);
@@ -153,7 +186,7 @@ impl Frequencies {
         for part in &mut self.parts {
             ranges.push(end..end + (part.len() * ITEM_BYTES) as u64);
             end += (part.len() * ITEM_BYTES) as u64;
-            part.drain(..).flatten().try_for_each(|word| out.write_all(&word.to_ne_bytes()))?;
+            std::mem::take(part).items().flatten().try_for_each(|word| out.write_all(&word.to_ne_bytes()))?;
         }
         out.into_inner()?;
         self.held = 0;
@@ -163,10 +196,8 @@ impl Frequencies {
 
     /// A key may come more than once.
     fn for_items(&self, part: usize, mut take: impl FnMut(Item)) -> io::Result<()> {
-        self.parts[part]
-            .iter()
-            .chain(self.counted.0.iter().filter(|item| part_of(item) == part))
-            .for_each(|item| take(*item));
+        self.parts[part].items().for_each(&mut take);
+        self.counted.0.iter().filter(|item| part_of(item) == part).for_each(|item| take(*item));
         for (file, ranges) in &self.spills {
             let mut bytes = vec![0; (ranges[part].end - ranges[part].start) as usize];
             file.read_exact_at(&mut bytes, ranges[part].start)?;

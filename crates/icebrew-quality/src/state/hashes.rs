@@ -1,9 +1,10 @@
 //! Keys as 128 bits of hash, which no two keys share in practice.
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::cast;
+use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
+use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use arrow::row::{RowConverter, SortField};
+use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::Result;
@@ -68,4 +69,20 @@ pub(super) fn of(columns: &[ArrayRef]) -> Result<Vec<Option<Key>>> {
         }
     }
     Ok(keys)
+}
+
+/// The key and length of each run of equal texts, if `columns` is one column of such runs, as sorted tables often have.
+pub(super) fn runs(columns: &[ArrayRef]) -> Result<Option<Vec<(Key, u64)>>> {
+    let Some(texts) = columns[0].as_string_view_opt().filter(|texts| columns.len() == 1 && texts.null_count() == 0)
+    else {
+        return Ok(None);
+    };
+    let most = texts.len() / 2;
+    let lengths = texts.views().chunk_by(|a, b| a == b).take(most + 1).map(|run| run.len() as u64).collect_vec();
+    if lengths.len() > most {
+        return Ok(None);
+    }
+    let starts = lengths.iter().scan(0, |next, length| Some(std::mem::replace(next, *next + length)));
+    let firsts = take(texts, &UInt64Array::from_iter_values(starts), None)?;
+    Ok(Some(of(&[firsts])?.into_iter().flatten().zip(lengths).collect()))
 }

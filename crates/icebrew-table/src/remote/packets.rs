@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{ArrayRef, AsArray, LargeBinaryArray, RecordBatch, UInt64Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::SendableRecordBatchStream;
@@ -39,7 +39,9 @@ pub(super) fn encode(address: u64, head: &impl Serialize, rows: Option<&RecordBa
     let mut encoded = Vec::new();
     if let Some(rows) = rows {
         encoded.reserve(bytes_in(rows) + (16 << 10));
-        StreamWriter::try_new(&mut encoded, rows.schema_ref())?.write(rows)?;
+        let mut writer = StreamWriter::try_new(&mut encoded, rows.schema_ref())?;
+        writer.write(rows)?;
+        writer.finish()?;
     }
     let cell = |bytes: Vec<u8>| -> ArrayRef {
         Arc::new(LargeBinaryArray::new(OffsetBuffer::from_lengths([bytes.len()]), bytes.into(), None))
@@ -53,15 +55,18 @@ pub fn packets_in<H: DeserializeOwned>(
     batches: SendableRecordBatchStream,
 ) -> impl Stream<Item = Result<Packet<H>>> + Send {
     let decode = |batch: &RecordBatch, row| {
-        let [head, rows] = [1, 2].map(|column| batch.column(column).as_binary::<i64>().value(row));
-        let rows = if rows.is_empty() { None } else { StreamReader::try_new(rows, None)?.next().transpose()? };
+        let [head, rows] = [1, 2].map(|column| batch.column(column).as_binary::<i64>());
+        let (head, start) = (head.value(row), rows.value_offsets()[row] as usize);
+        // It shares the bytes, where a reader would copy them.
+        let mut encoded = rows.values().slice_with_length(start, rows.value(row).len());
+        let rows = StreamDecoder::new().decode(&mut encoded)?;
         Ok(Packet { head: rmp_serde::from_slice(head).map_err(unsendable)?, rows })
     };
     let split = move |batch: RecordBatch| stream::iter(0..batch.num_rows()).map(move |row| decode(&batch, row));
     batches.map_ok(split).err_into::<crate::TableError>().try_flatten()
 }
 
-/// A packet has megabytes, so a shuffle must not gather thousands of them into a batch.
+/// A packet is large, so a shuffle must not gather thousands of them into a batch.
 pub(super) fn config_for(plan: &Plan, config: SessionConfig) -> SessionConfig {
     let moves_packets = plan.exists(|node| Ok(node.is::<RepartitionExec>() && node.schema() == schema()));
     if moves_packets.unwrap_or(false) { config.with_batch_size(1) } else { config }
