@@ -47,10 +47,10 @@ class PackageRace(FeatureRace):
         if self.feast is None:
             print("| Feast | skipped: pass --feast PYTHON |")
             return
-        for keys in (50_000, 500_000):
-            self.against_feast(self.stored_history(keys))
+        self.against_feast(self.stored_history(50_000), reads=[1, 100])
+        self.against_feast(self.stored_history(500_000), reads=[])
 
-    def against_feast(self, folder: Path) -> None:
+    def against_feast(self, folder: Path, reads: list[int]) -> None:
         with self.feast_beside(folder) as feast:
             features, labels = icebrew.open(folder).features, pd.read_parquet(folder / "labels.parquet")
 
@@ -62,7 +62,8 @@ class PackageRace(FeatureRace):
                 return median(seconds(partial(features.get, "history_v1", some)) for some in keys)
 
             self.compare(f"training set of {len(labels)} labels, Feast", partial(feast, "join"), join)
-            feast("push")
-            features.push("history_v1")
-            for count in (1, 100):
+            if reads:
+                feast("push")
+                features.push("history_v1")
+            for count in reads:
                 self.compare(f"online read of {count} keys, Feast", partial(feast, str(count)), partial(get, count))

@@ -1,14 +1,16 @@
 //! What each constraint needs to know of the rows. Constraints that need the same share it.
 
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray};
 use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
 use datafusion::functions::expr_fn::{character_length, get_field, isnan};
-use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit, when};
+use datafusion::logical_expr::{ColumnarValue, Expr, Operator, Volatility, binary_expr, cast, create_udf, lit, when};
 use datafusion::scalar::ScalarValue;
 use icebrew_core::Suggestion;
 use icebrew_table::{Engine, column, timestamp_type};
 use itertools::Itertools;
 
-use crate::pattern::matches;
 use crate::spec::text_of;
 use crate::state::Kind;
 use crate::{Constraint, Metric, QualityError, Result, invalid};
@@ -255,6 +257,28 @@ fn floats_in(engine: &Engine, condition: &Expr, schema: &Schema) -> Result<Vec<E
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(floats.into_iter().unique().collect())
+}
+
+/// As in Deequ: the first match, anywhere in the text, is not empty. A null has none.
+fn matches(text: Expr, pattern: &str) -> Result<Expr> {
+    let regex = regex::Regex::new(pattern).or_else(|error| invalid(format!("its `pattern` is not valid: {error}")))?;
+    let search = move |arguments: &[ColumnarValue]| {
+        // A clone has scratch space of its own, which threads would otherwise take turns with.
+        let (regex, texts) = (regex.clone(), ColumnarValue::values_to_arrays(arguments)?);
+        let found = texts[0]
+            .as_string_view()
+            .iter()
+            .map(|text| text.and_then(|text| regex.find(text)).is_some_and(|found| !found.is_empty()));
+        Ok(ColumnarValue::Array(Arc::new(BooleanArray::from(found.collect_vec()))))
+    };
+    let function = create_udf(
+        &format!("matches {pattern}"),
+        vec![DataType::Utf8View],
+        DataType::Boolean,
+        Volatility::Immutable,
+        Arc::new(search),
+    );
+    Ok(function.call(vec![text]))
 }
 
 impl Probe {

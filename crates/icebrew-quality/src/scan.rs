@@ -1,7 +1,7 @@
 //! The states of some probes, in at most one scan. A probe that fails does not stop the others.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
@@ -14,6 +14,7 @@ use futures::{StreamExt, TryStreamExt};
 use icebrew_core::describe;
 use icebrew_table::{Engine, RowExpression, check_repeatable, column};
 use itertools::Itertools;
+use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
 use crate::probe::Probe;
@@ -139,7 +140,11 @@ pub(crate) async fn scan_batches(
     // A day is often one file, and so one stream. Workers without a stream of their own share one.
     let streams = streams.into_iter().map(|batches| Mutex::new(batches.fuse()));
     let streams: Arc<[_]> = streams.collect();
-    let start = |first| SpawnedTask::spawn(scan_streams(Arc::clone(&compiled), Arc::clone(&streams), first));
+    // Each has a thread, because tokio keeps tasks that wake one another on one core.
+    let start = |first| {
+        let scan = scan_streams(Arc::clone(&compiled), Arc::downgrade(&streams), first);
+        SpawnedTask::spawn_blocking(move || Handle::current().block_on(scan))
+    };
     let scans = (0..settings.cores).map(start).collect_vec();
     let mut outcomes = blank(&compiled);
     for scan in scans {
@@ -152,14 +157,18 @@ fn blank(probes: &[Result<Compiled, String>]) -> Vec<Outcome> {
     probes.iter().map(|probe| probe.as_ref().map(|probe| probe.blank.clone()).map_err(String::clone)).collect()
 }
 
+/// It stops early once nobody else holds `streams`.
 async fn scan_streams(
     probes: Arc<[Result<Compiled, String>]>,
-    streams: Arc<[Mutex<Fuse<SendableRecordBatchStream>>]>,
+    streams: Weak<[Mutex<Fuse<SendableRecordBatchStream>>]>,
     first: usize,
 ) -> Result<Vec<Outcome>> {
     let mut outcomes = blank(&probes);
-    for batches in streams.iter().cycle().skip(first).take(streams.len()) {
-        while let Some(batch) = async { batches.lock().await.try_next().await }.await? {
+    let count = streams.upgrade().map_or(0, |streams| streams.len());
+    for turn in first..first + count {
+        while let Some(streams) = streams.upgrade()
+            && let Some(batch) = async { streams[turn % count].lock().await.try_next().await }.await?
+        {
             for (probe, outcome) in probes.iter().zip(&mut outcomes) {
                 if let (Ok(probe), Ok(state)) = (probe, &mut *outcome)
                     && let Err(error) = probe.update(state, &batch)
@@ -167,8 +176,6 @@ async fn scan_streams(
                     *outcome = Err(describe(&error));
                 }
             }
-            // A worker that this one has woken would otherwise wait until it blocks.
-            tokio::task::yield_now().await;
         }
     }
     Ok(outcomes)

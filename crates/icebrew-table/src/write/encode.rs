@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::take;
+use arrow::compute::{filter, is_not_null, take};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Float32Type, Float64Type};
 use datafusion::common::runtime::SpawnedTask;
 use parquet::arrow::ArrowWriter;
@@ -58,7 +58,9 @@ pub(super) async fn parquet(
         .set_data_page_row_count_limit(ROWS_PER_GROUP / 4);
     for (field, values) in columns().filter(|(_, values)| !values.data_type().is_nested()) {
         let path = ColumnPath::new(vec![field.name().clone()]);
-        properties = properties.set_column_dictionary_enabled(path.clone(), repeats_often(values, &order)?);
+        let rows = sample_rows(values.data_type(), order.len()).map(|row| order.value(row));
+        let sample = take(values, &UInt32Array::from_iter_values(rows), None)?;
+        properties = properties.set_column_dictionary_enabled(path.clone(), repeats_often(&sample)?);
         // Parquet's bounds leave NaN out, and readers would skip rows that hold it.
         if nans.get(field.name()).is_some_and(|&count| count > 0) || texts.contains_key(field.name()) {
             properties = properties.set_column_statistics_enabled(path, EnabledStatistics::None);
@@ -128,20 +130,20 @@ pub(super) fn slices(rows: &UInt32Array, length: usize) -> impl Iterator<Item = 
     (0..rows.len()).step_by(length).map(move |start| rows.slice(start, length.min(rows.len() - start)))
 }
 
+/// Which of so many rows [`repeats_often`] must see.
+pub(super) fn sample_rows(data_type: &DataType, rows: usize) -> impl Iterator<Item = usize> + use<> {
+    let size = if data_type.is_floating() { 8 } else { 2 } * rows.isqrt();
+    let scatter = ahash::RandomState::with_seeds(1, 2, 3, 4);
+    (0..size).map(|pick| scatter.hash_one(pick) as usize % rows).collect::<HashSet<_>>().into_iter()
+}
+
 /// Whether a dictionary would pay, judged by the repeats in a sample.
 ///
 /// `s` rows drawn from `d` distinct values hold about `s² / 2d` repeats. A dictionary pays when `d` is under an
 /// eighth of the rows. Floats compress and decompress so slowly that for them it pays up to two fifths.
-pub(super) fn repeats_often(values: &ArrayRef, rows: &UInt32Array) -> Result<bool> {
-    let (size, least_repeats) = if values.data_type().is_floating() { (8, 80) } else { (2, 16) };
-    let size = size * rows.len().isqrt();
-    let scatter = ahash::RandomState::with_seeds(1, 2, 3, 4);
-    let picks: HashSet<u32> = (0..size).map(|pick| rows.value(scatter.hash_one(pick) as usize % rows.len())).collect();
-    let sample = take(
-        values,
-        &UInt32Array::from_iter_values(picks.into_iter().filter(|&row| values.is_valid(row as usize))),
-        None,
-    )?;
+pub(super) fn repeats_often(sample: &ArrayRef) -> Result<bool> {
+    let least_repeats = if sample.data_type().is_floating() { 80 } else { 16 };
+    let sample = filter(sample, &is_not_null(sample)?)?;
     let keys = super::sort_keys([(Arc::clone(&sample), Default::default())])?;
     Ok(keys.is_some_and(|keys| sample.len() - keys.iter().collect::<HashSet<_>>().len() >= least_repeats))
 }

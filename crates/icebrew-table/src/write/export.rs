@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::FieldRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SendableRecordBatchStream;
@@ -15,7 +15,7 @@ use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
-use super::encode::{ROWS_PER_GROUP, column_writers, repeats_often};
+use super::encode::{ROWS_PER_GROUP, column_writers, repeats_often, sample_rows};
 use crate::Result;
 
 /// Keeps the order of the rows.
@@ -25,6 +25,16 @@ pub async fn write_parquet(rows: SendableRecordBatchStream, out: impl Write + Se
     let mut batches = next_group(&mut rows, most_bytes).await?;
     let column =
         |batches: &[RecordBatch], at| batches.iter().map(|batch| Arc::clone(batch.column(at))).collect::<Vec<_>>();
+    let mut count = 0;
+    let next_start = |batch: &RecordBatch| {
+        count += batch.num_rows();
+        count - batch.num_rows()
+    };
+    let starts: Vec<_> = batches.iter().map(next_start).collect();
+    let place = |row: usize| {
+        let batch = starts.partition_point(|&start| start <= row) - 1;
+        (batch, row - starts[batch])
+    };
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(Default::default()))
         .set_statistics_enabled(EnabledStatistics::Chunk)
@@ -33,8 +43,9 @@ pub async fn write_parquet(rows: SendableRecordBatchStream, out: impl Write + Se
     for (at, field) in
         schema.fields().iter().enumerate().filter(|(_, field)| !field.data_type().is_nested() && !batches.is_empty())
     {
-        let values = arrow::compute::concat(&column(&batches, at).iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-        let repeats = repeats_often(&values, &UInt32Array::from_iter_values(0..values.len() as u32))?;
+        let pieces: Vec<_> = batches.iter().map(|batch| batch.column(at).as_ref()).collect();
+        let rows: Vec<_> = sample_rows(field.data_type(), count).map(place).collect();
+        let repeats = repeats_often(&arrow::compute::interleave(&pieces, &rows)?)?;
         let path = ColumnPath::new(vec![field.name().clone()]);
         properties = properties.set_column_dictionary_enabled(path.clone(), repeats);
         // Parquet's bounds leave NaN out, and readers would skip rows that hold it.
@@ -73,7 +84,8 @@ pub async fn write_parquet(rows: SendableRecordBatchStream, out: impl Write + Se
 
 async fn next_group(rows: &mut Fuse<SendableRecordBatchStream>, most_bytes: usize) -> Result<Vec<RecordBatch>> {
     let (mut batches, mut count, mut bytes) = (Vec::new(), 0, 0);
-    while count < 2 * ROWS_PER_GROUP && bytes < most_bytes {
+    // Each group builds and stores its dictionaries anew.
+    while count < 4 * ROWS_PER_GROUP && bytes < most_bytes {
         let Some(batch) = rows.try_next().await? else { break };
         count += batch.num_rows();
         bytes += super::bytes_in(&batch);

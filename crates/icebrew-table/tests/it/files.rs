@@ -48,3 +48,16 @@ async fn numbers_codes_and_times_in_text_files_keep_their_meaning() {
         )
         .await;
 }
+
+#[tokio::test]
+async fn row_groups_come_in_the_order_of_their_file() {
+    use parquet::file::properties::WriterProperties;
+    let fixture = Fixture::new();
+    let (path, rows) = (fixture.folder.path().join("a.parquet"), fixture.rows("FROM range(50000)").await);
+    let (file, schema) = (std::fs::File::create(&path).unwrap(), rows.schema().inner().clone());
+    let properties = WriterProperties::builder().set_max_row_group_row_count(Some(999)).build();
+    let mut writer = parquet::arrow::ArrowWriter::try_new(file, schema, Some(properties)).unwrap();
+    rows.clone().collect().await.unwrap().iter().for_each(|batch| writer.write(batch).unwrap());
+    writer.close().unwrap();
+    assert_eq!(text(fixture.warehouse.engine().read_local_file(&path).await.unwrap()).await, text(rows).await);
+}
