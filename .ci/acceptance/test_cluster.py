@@ -7,7 +7,9 @@ import os
 import random
 import secrets
 import shutil
+import signal
 import subprocess
+import time
 import urllib.request
 
 import boto3
@@ -100,14 +102,18 @@ def test_the_shop_is_built_and_checked_over_minio(project, cluster):
         assert [result["value"] for result in there] == pytest.approx([result["value"] for result in here], rel=0.02)
 
 
-def test_killing_an_executor_changes_neither_rows_nor_accounting(project, own_cluster):
+@pytest.mark.parametrize("pause", [0, 3])
+def test_killing_an_executor_changes_neither_rows_nor_accounting(project, own_cluster, pause):
     on_minio(project)
     doomed, _ = own_cluster.add_executor(), own_cluster.add_executor()
     run = project.start("run", "--json", "--cluster", own_cluster.url)
+    # Stopped, it takes tasks that it never answers, and the other executor runs out of work.
     wait_for(lambda: len(own_cluster.ask("jobs")) >= 2)
+    doomed.send_signal(signal.SIGSTOP)
+    time.sleep(pause)
     doomed.kill()
     assert run.poll() is None
-    report, messages = run.communicate()
+    report, messages = run.communicate(timeout=300)
     assert run.returncode == 0, messages
     assert_reference_rows(project)
     again = project.run("--rebuild")

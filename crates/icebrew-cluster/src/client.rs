@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use ballista_core::execution_plans::execute_physical_plan;
 use ballista_core::extension::SessionConfigExt;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::physical_plan::AsExecutionPlan;
@@ -69,15 +71,25 @@ impl Ballista {
         }
     }
 
-    /// Ballista would keep a job with no executors waiting for ever.
-    async fn abandoned(&self) -> TableError {
+    async fn submit(&self, plan: Plan, config: SessionConfig) -> Result<SendableRecordBatchStream, DataFusionError> {
+        let (session, own) = (uuid::Uuid::new_v4().to_string(), config.ballista_config());
+        execute_physical_plan::<PhysicalPlanNode>(self.url(), &own, plan, &self.codec, session, config).await
+    }
+
+    /// Keeps a job from waiting for ever, and returns if it has no executors left.
+    async fn watch(&self, config: &SessionConfig) -> TableError {
         let mut misses = 0;
         loop {
             tokio::time::sleep(COUNT_EVERY).await;
             match self.slots().await {
                 Err(error) if misses == PATIENCE => return error,
                 Err(_) => misses += 1,
-                Ok(_) => misses = 0,
+                Ok(_) => {
+                    // Ballista hands out a lost executor's tasks only when something else happens, such as a new job.
+                    let nothing = Arc::new(EmptyExec::new(Schema::empty().into()));
+                    let _ = tokio::time::timeout(COUNT_EVERY, self.submit(nothing, config.clone())).await;
+                    misses = 0;
+                }
             }
         }
     }
@@ -110,11 +122,10 @@ impl Cluster for Ballista {
     }
 
     async fn execute(&self, plan: Plan, config: SessionConfig) -> Result<SendableRecordBatchStream, TableError> {
-        let (schema, session, own) = (plan.schema(), uuid::Uuid::new_v4().to_string(), config.ballista_config());
-        let job = execute_physical_plan::<PhysicalPlanNode>(self.url(), &own, plan, &self.codec, session, config);
+        let schema = plan.schema();
         let rows = tokio::select! {
-            rows = job => rows,
-            error = self.abandoned() => return Err(error),
+            rows = self.submit(plan, config.clone()) => rows,
+            error = self.watch(&config) => return Err(error),
         };
         let rows = match rows {
             Ok(rows) => rows.left_stream(),
