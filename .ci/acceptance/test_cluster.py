@@ -224,7 +224,7 @@ def test_deletes_and_renamed_columns_survive_the_way_to_the_executors(project, c
         query = template.replace("d.t", f"{table} AS t")
         with cluster.working(2 if template in QUERIES else 1):
             assert project.call("sql", query) == project.call("sql", "--cluster", "local", query), query
-    assert "ivide by zero" in project.call("sql", "--json", "SELECT 1 / (id - 7) FROM d.u", code=1)
+    assert '"DivideByZero"' in project.call("sql", "--json", "SELECT 1 / (id - 7) FROM d.u", code=1)
 
 
 @pytest.mark.parametrize("table", ["v2_equality_partitioned", "v3_deletion_vectors"])

@@ -7,7 +7,7 @@ use ballista_core::serde::BallistaPhysicalExtensionCodec;
 use datafusion::common::{exec_datafusion_err, not_impl_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{FunctionRegistry, TaskContext};
-use datafusion::logical_expr::ScalarUDF;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 use datafusion_proto::physical_plan::PhysicalExtensionCodec;
@@ -80,6 +80,16 @@ impl PhysicalExtensionCodec for Codec {
 
     fn try_decode_udf(&self, name: &str, zone: &[u8]) -> Result<Arc<ScalarUDF>> {
         self.session(str::from_utf8(zone).map_err(|_| exec_datafusion_err!("`{name}` has no zone"))?)?.udf(name)
+    }
+
+    /// With no bytes, Ballista would take DataFusion's function of that name, and not the mended one.
+    fn try_encode_udaf(&self, _: &AggregateUDF, bytes: &mut Vec<u8>) -> Result<()> {
+        bytes.push(OWN);
+        Ok(())
+    }
+
+    fn try_decode_udaf(&self, name: &str, _: &[u8]) -> Result<Arc<AggregateUDF>> {
+        self.session("UTC")?.udaf(name)
     }
 }
 

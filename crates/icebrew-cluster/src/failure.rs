@@ -17,5 +17,8 @@ pub(crate) fn cause(message: &str) -> String {
     }
     let Some((_, inner)) = message.split_once("runtime execution error: ") else { return message.to_owned() };
     let innermost = inner.rsplit_once("(\"").or(inner.rsplit_once("(\\\"")).map_or(inner, |(_, text)| text);
-    innermost.trim_end().trim_end_matches([')', '"', '\\']).replace("\\\"", "\"")
+    let text = innermost.trim_end().trim_end_matches([')', '"', '\\']);
+    // An error with no text of its own has only its name.
+    let name = text.rsplit_once('(').filter(|_| !text.contains(' '));
+    name.map_or(text, |(_, name)| name).replace("\\\"", "\"")
 }
