@@ -66,7 +66,10 @@ class FeatureRace(Contest):
             out.unlink(missing_ok=True)
             return seconds(work)
 
-        peers = {"DuckDB": partial(duckdb.execute, copy), "Polars": partial(frame.drop("timestamp").sink_parquet, out)}
+        peers: dict[str, Callable[[], object]] = {
+            "DuckDB": lambda: duckdb.execute(copy),
+            "Polars": lambda: frame.drop("timestamp").sink_parquet(out),
+        }
         for peer, work in peers.items():
             self.compare(f"{label}, {peer}", partial(afresh, work), partial(afresh, partial(self.call, project, *call)))
 
