@@ -189,7 +189,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", help=f"some of {', '.join(ALL)}; by default all")
     parser.add_argument("--icebrew", type=Path, required=True)
-    parser.add_argument("--data", type=Path, required=True, help="where inputs are kept: about 13 GB")
+    parser.add_argument("--data", type=Path, required=True, help="where inputs are kept")
     parser.add_argument("--ga4", type=Path, help="a GA4 export as JSON Lines, plain or .gz")
     parser.add_argument("--feast", type=Path, help="a Python that has feast[redis,duckdb]")
     parser.add_argument("--airflow", type=Path, help="the `airflow` command of Airflow 3")

@@ -99,12 +99,13 @@ def p99(port: int, path: str, bodies: Sequence[object]) -> float:
             request, length = f"POST {path} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode(), 0
             started = time.perf_counter()
             connection.sendall(request)
+            status = answers.readline()
             while line := answers.readline().strip():
                 if line.startswith(b"content-length:"):
                     length = int(line.split()[1])
             text = answers.read(length)
             times.append(time.perf_counter() - started)
-            assert b"PRESENT" in text or b'"found"' in text, text
+            assert status.split()[1] == b"200" and (b"PRESENT" in text or b'"found"' in text), text
     return quantiles(times[len(times) // 10 :], n=100)[-1]
 
 
