@@ -162,6 +162,18 @@ def test_a_dag_written_by_hand_finds_the_project_through_its_connection(airflow,
     assert "icebrew.airflow.hook.IcebrewHook" in airflow.call("providers", "hooks", "--output", "json")
 
 
+def test_an_hourly_dag_waits_for_its_hour_and_builds_it(airflow, project, export):
+    project.call("init", ".", "--events", "10", "--days", "1", "--from", "2026-03-02")
+    project.write("definitions/hourly.conf", (project.folder / "more/hourly.conf").read_text())
+    for hour in range(12, 24):
+        (project.folder / f"live/2026-03-02/{hour}.jsonl").unlink()
+    export()
+    assert '"@hourly"' in (airflow.dags / "icebrew-sources.live.py").read_text()
+    for dag in ["sources.live", "features.sku_trending_v1"]:
+        airflow.call("dags", "test", dag, DATE)
+    assert project.sql("SELECT max(timestamp) FROM features.sku_trending_v1") == [("2026-03-02T12:00:00Z",)]
+
+
 def test_an_export_is_whole_or_refused_and_touches_only_its_own_files(project, tmp_path_factory):
     folder = Path(tmp_path_factory.mktemp("dags"))
     project.write("icebrew.conf", "dags { a.tasks.t.bash = x, b.tasks.t.bash = x }")

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import duckdb
 from back_ends import BackEndRace
 from cluster import ClusterRace
+from databases import DatabaseRace
 from features import FeatureRace
 from inputs import Inputs
 from package import PackageRace
@@ -181,6 +182,7 @@ CONTESTS = {
     **dict.fromkeys(["python", "feast_python"], PackageRace),
     **dict.fromkeys(["pages", "lookups"], WebRace),
     "cluster": ClusterRace,
+    "database": DatabaseRace,
     "dag": PipelineRace,
 }
 ALL = [*RACES, *CONTESTS]

@@ -80,7 +80,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let files = RawFile::find(engine.storage(), folder.path(), "*.jsonl").await?;
     let definition = registry.definition("click_catalog_v1", engine.zone())?;
     let actions = vec![StagedAction { name: "click_catalog_v1".into(), definition, build: true }];
-    let stage = ParseStage { files, arrival_day: None, max_lateness: Span::days(30), actions };
+    let stage = ParseStage { files, arrival_day: None, max_lateness: Span::days(30), actions, erased: Vec::new() };
 
     let preview = stage.preview(&engine, &registry, 10).await?;
     println!("{}", arrow::util::pretty::pretty_format_batches(&[preview.rows])?);

@@ -1,22 +1,28 @@
 //! The table in which a topic's messages land, and the record of how far they have come.
 
+use itertools::Itertools;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryBuilder, Date32Array, Int32Array, Int64Array, RecordBatch, StringBuilder, TimestampMicrosecondArray,
+    ArrayRef, AsArray, BinaryBuilder, BooleanArray, Date32Array, Int32Array, Int64Array, RecordBatch, StringBuilder,
+    TimestampMicrosecondArray,
 };
-use icebrew_core::{ARRIVAL_DAY, Day, Zone};
-use icebrew_table::{Change, Layout, PartitionField, SortField, Table, iceberg_schema};
+use arrow::compute::nullif;
+use arrow::datatypes::DataType;
+use icebrew_core::{ARRIVAL_DAY, ARRIVED_BY, Day, Every, Slot, Zone};
+use icebrew_table::{Change, Layout, SortField, Table, iceberg_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, invalid};
+use crate::{LineProbe, Result, invalid};
 
 pub(crate) const PARTITION: &str = "partition";
 pub(crate) const OFFSET: &str = "offset";
 pub(crate) const MESSAGE: &str = "message";
 pub(crate) const MESSAGE_BYTES: &str = "message_bytes";
 
+const KEY: &str = "key";
+const KEY_BYTES: &str = "key_bytes";
 const PROPERTY: &str = "kafka";
 const FORMAT: u32 = 1;
 
@@ -27,8 +33,8 @@ pub struct Landed {
     pub topic: String,
     /// By partition, the first offset that has not landed.
     pub offsets: BTreeMap<i32, i64>,
-    /// The day on which the stream last caught up. Earlier days are whole.
-    pub caught_up: Option<Day>,
+    /// The interval in which the stream last caught up. Earlier ones are whole.
+    pub caught_up: Option<Slot>,
 }
 
 impl Landed {
@@ -86,10 +92,10 @@ impl Messages {
         }
     }
 
-    pub fn layout() -> Result<Layout> {
+    pub fn layout(every: Every) -> Result<Layout> {
         Ok(Layout {
-            schema: iceberg_schema(Self::default().finish(Zone::UTC)?.schema_ref())?,
-            partitioning: vec![PartitionField::identity(ARRIVAL_DAY)],
+            schema: iceberg_schema(Self::default().finish(Zone::UTC, every)?.schema_ref())?,
+            partitioning: crate::arrival::partitioning(every),
             sort: vec![SortField::ascending(PARTITION), SortField::ascending(OFFSET)],
         })
     }
@@ -108,19 +114,48 @@ impl Messages {
         self.messages.bytes() + self.keys.bytes() + self.offsets.len() * BESIDE_TEXT
     }
 
-    pub fn finish(mut self, zone: Zone) -> Result<RecordBatch> {
+    pub fn finish(mut self, zone: Zone, every: Every) -> Result<RecordBatch> {
+        let ends = (!every.is_daily()).then(|| {
+            let slots = self.times.iter().copied().map(zone.slot_finder(every)).dedup_with_count();
+            let ends = slots.flat_map(|(count, slot)| std::iter::repeat_n(zone.end_of(slot), count));
+            (ARRIVED_BY, Arc::new(TimestampMicrosecondArray::from_iter_values(ends).with_timezone_utc()) as ArrayRef)
+        });
         let days =
             Date32Array::from_iter_values(self.times.iter().copied().map(zone.day_finder()).map(Day::epoch_days));
         let columns: [(_, ArrayRef); 8] = [
             (MESSAGE, Arc::new(self.messages.texts.finish())),
-            ("key", Arc::new(self.keys.texts.finish())),
+            (KEY, Arc::new(self.keys.texts.finish())),
             (PARTITION, Arc::new(Int32Array::from(self.partitions))),
             (OFFSET, Arc::new(Int64Array::from(self.offsets))),
             ("arrival_time", Arc::new(TimestampMicrosecondArray::from(self.times).with_timezone_utc())),
             (ARRIVAL_DAY, Arc::new(days)),
             (MESSAGE_BYTES, Arc::new(self.messages.others.finish())),
-            ("key_bytes", Arc::new(self.keys.others.finish())),
+            (KEY_BYTES, Arc::new(self.keys.others.finish())),
         ];
-        Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|(name, values)| (name, values, true)))?)
+        Ok(RecordBatch::try_from_iter_with_nullable(
+            columns.into_iter().chain(ends).map(|(name, values)| (name, values, true)),
+        )?)
     }
+}
+
+/// `rows` with the messages of erased people blanked, and their ids gone from the keys. The offsets stay.
+pub fn without_erased(rows: &RecordBatch, probe: &LineProbe) -> Result<RecordBatch> {
+    let finds = |names: [&str; 2]| {
+        let [texts, others] = names.map(|name| arrow::compute::cast(&rows[name], &DataType::BinaryView));
+        let (texts, others) = (texts?, others?);
+        let bytes = texts.as_binary_view().iter().zip(others.as_binary_view()).map(|(text, other)| text.or(other));
+        let texts = bytes.map(|bytes| String::from_utf8_lossy(bytes.unwrap_or_default())).collect_vec();
+        Ok::<_, crate::ActionError>(BooleanArray::from(
+            probe.finds(&texts.iter().map(|text| text.trim()).collect_vec())?,
+        ))
+    };
+    let messages = finds([MESSAGE, MESSAGE_BYTES])?;
+    let keys = arrow::compute::or(&messages, &finds([KEY, KEY_BYTES])?)?;
+    let blanked =
+        rows.schema_ref().fields().iter().zip(rows.columns()).map(|(field, values)| match field.name().as_str() {
+            MESSAGE | MESSAGE_BYTES => nullif(values, &messages),
+            KEY | KEY_BYTES => nullif(values, &keys),
+            _ => Ok(Arc::clone(values)),
+        });
+    Ok(RecordBatch::try_new(rows.schema(), blanked.try_collect()?)?)
 }

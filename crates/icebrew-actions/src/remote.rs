@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use icebrew_core::{Day, describe};
+use icebrew_core::{Day, Slot, describe};
 use icebrew_table::remote::{Packet, Remote, Shuffle, Task, TaskResult, Work, Worker, packets_in};
 use icebrew_table::{FileDescription, SortedWriter, StoredFile, TableError, WriteTarget, bytes_in};
 use serde::{Deserialize, Serialize};
@@ -54,7 +54,7 @@ impl Task for SettleAgain {
 enum Reply {
     /// It comes with rows. `key` has the positions of the columns that duplicates share.
     Rows {
-        shelf: (usize, Day),
+        shelf: (usize, Slot),
         key: Vec<usize>,
         event_days: BTreeSet<Day>,
     },
@@ -65,7 +65,7 @@ enum Reply {
         rejects: Vec<FileDescription>,
     },
     Settled {
-        shelf: (usize, Day),
+        shelf: (usize, Slot),
         rows: u64,
         event_days: BTreeSet<Day>,
         settled: Settled,
@@ -177,7 +177,7 @@ impl Settle {
         let (shelves, work) = (store.take(), &work);
         // Small days mostly wait for the storage.
         let all_fit = shelves.values().map(|rows| rows.bytes()).sum::<usize>() < SortedWriter::capacity(&work.engine);
-        let settle = |(shelf, rows): ((usize, Day), crate::DayRows)| {
+        let settle = |(shelf, rows): ((usize, Slot), crate::DayRows)| {
             let stage = self.0.get(&shelf.0).cloned().ok_or("rows came for an action that is not being built");
             async move {
                 let (count, event_days) = (rows.count(), rows.event_days().clone());

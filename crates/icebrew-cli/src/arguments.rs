@@ -112,6 +112,15 @@ pub(crate) enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Remove a person from every table, snapshot and online set, for good
+    Erase {
+        /// A column and the person's id in it [default: finish earlier erasures]
+        #[arg(value_name = "COLUMN=ID", value_parser = pair)]
+        ids: Vec<(String, String)>,
+        /// Show the reach, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Store, read, join and serve feature sets
     #[command(subcommand)]
     Features(FeatureCommand),
@@ -120,8 +129,9 @@ pub(crate) enum Command {
     /// Publish a held-back day although it fails its checks
     Publish {
         table: TableName,
+        /// As YYYY-MM-DD, or for a part of a day YYYY-MM-DDTHH:MM
         #[arg(long)]
-        day: Day,
+        day: icebrew_core::Slot,
         /// Why; it is recorded in quality.results
         #[arg(long)]
         reason: String,

@@ -88,6 +88,13 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
             let shown = show(json!({ "dry_run": dry_run, "tables": tables }), output::upkeep_text(&tables, dry_run));
             return if tables.iter().any(|table| table.error.is_some()) { Ok(false) } else { shown.map(|()| true) };
         }
+        Command::Erase { ids, dry_run } => {
+            let erasure = open.await?.erase(&ids, dry_run, &Bars::default()).await?;
+            let mut document = json!(erasure);
+            document["dry_run"] = dry_run.into();
+            let shown = show(document, output::erasure_text(&erasure, dry_run));
+            return if erasure.failures.is_empty() { shown.map(|()| true) } else { Ok(false) };
+        }
         Command::Features(command) => return command.execute(&open.await?, &folder, json).await,
         Command::Quality(command) => return command.execute(open.await, &folder, json).await,
         Command::Publish { table, day, reason } => {

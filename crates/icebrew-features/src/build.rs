@@ -9,23 +9,24 @@ use datafusion::prelude::DataFrame;
 use datafusion::scalar::ScalarValue;
 use futures::StreamExt;
 use iceberg::spec::DataFile;
-use icebrew_core::Day;
+use icebrew_core::Slot;
 use icebrew_table::{
     Engine, Layout, SortedWriter, StoredFile, Table, TableName, WriteTarget, check_repeatable, column,
 };
 use itertools::Itertools;
 
 use crate::keys::check_keys;
+use crate::ready_made::Query;
 use crate::windows::Windows;
 use crate::{DAY, FeatureError, FeatureSetSpec, Input, Inputs, Result, TIMESTAMP, field, in_parallel, invalid};
 
 /// A day's files, or why it has none. One cause may fail several days.
-pub type StagedDay = (Day, Result<Vec<DataFile>, Arc<FeatureError>>);
+pub type StagedDay = (Slot, Result<Vec<DataFile>, Arc<FeatureError>>);
 
 impl FeatureSetSpec {
     /// The layout of the set's table. It fails on anything in the definition that cannot run, and reads no rows.
     pub async fn layout(&self, engine: &Engine, inputs: &Inputs) -> Result<Layout> {
-        let day = engine.zone().today();
+        let day = engine.zone().current(self.every);
         let rows = match self.aggregates(engine, inputs)? {
             Some(windows) => engine.session().read_batch(windows.no_rows()?)?,
             None if self.python.is_some() => {
@@ -44,7 +45,8 @@ impl FeatureSetSpec {
     }
 
     /// The whole set as of the end of `day`: the key, `timestamp`, `day`, then the features.
-    pub async fn rows(&self, engine: &Engine, inputs: &Inputs, day: Day) -> Result<DataFrame> {
+    pub async fn rows(&self, engine: &Engine, inputs: &Inputs, day: impl Into<Slot>) -> Result<DataFrame> {
+        let day = self.every.last_in(day);
         let rows = match self.aggregates(engine, inputs)? {
             Some(windows) => engine.session().read_batches(windows.rows_of(day).await?)?,
             None if let Some(function) = &self.python => {
@@ -60,7 +62,7 @@ impl FeatureSetSpec {
         &self,
         engine: &Engine,
         inputs: &Inputs,
-        days: &[Day],
+        days: &[Slot],
         table: &Table,
         on_day: &(dyn Fn() + Sync),
     ) -> Result<Vec<StagedDay>> {
@@ -69,7 +71,7 @@ impl FeatureSetSpec {
         }
         let (target, at_once) = (WriteTarget::data(table)?, engine.queries_at_once(engine.lanes()).await?);
         // A query uses every core while it runs, and none while it is planned or its files are synced.
-        let job = |&day: &Day| {
+        let job = |&day: &Slot| {
             let (set, engine, inputs, target) = (self.clone(), engine.clone(), inputs.clone(), target.clone());
             async move { set.stage_query(&engine, &inputs, day, &target).await }
         };
@@ -82,7 +84,7 @@ impl FeatureSetSpec {
         &self,
         engine: &Engine,
         inputs: &Inputs,
-        day: Day,
+        day: Slot,
         target: &WriteTarget,
     ) -> Result<Vec<DataFile>> {
         let files = engine.write(target, self.rows(engine, inputs, day).await?).await?;
@@ -104,7 +106,7 @@ impl FeatureSetSpec {
         &self,
         engine: &Engine,
         target: &WriteTarget,
-        day: Day,
+        day: Slot,
         rows: RecordBatch,
     ) -> Result<Vec<DataFile>> {
         if !self.derived.is_empty() {
@@ -127,7 +129,7 @@ impl FeatureSetSpec {
     }
 
     /// Adds the derived columns, `timestamp` and `day`.
-    fn complete(&self, engine: &Engine, rows: DataFrame, day: Day) -> Result<DataFrame> {
+    fn complete(&self, engine: &Engine, rows: DataFrame, day: Slot) -> Result<DataFrame> {
         let schema = rows.schema().as_arrow().clone();
         let names =
             || schema.fields().iter().map(|field| field.name().as_str()).chain(self.derived.keys().map(String::as_str));
@@ -149,22 +151,31 @@ impl FeatureSetSpec {
         Ok(rows)
     }
 
-    async fn query(&self, engine: &Engine, inputs: &Inputs, day: Day) -> Result<DataFrame> {
-        let Some(sql) = &self.sql else { return invalid("it has no `sql` or `aggregate` to compute its rows from") };
-        let sql = icebrew_core::fill_day(sql, &day.to_string());
-        if let Some(stranger) = engine.tables_in(&sql)?.into_iter().find(|name| !self.inputs.contains_key(name)) {
+    /// Its own, or that of a ready-made set.
+    pub(crate) fn sql_for(&self, engine: &Engine, inputs: &Inputs, slot: Slot) -> Result<Option<String>> {
+        match self.ready_made().next() {
+            Some(made) => made.sql(&Query { key: &self.key, inputs, slot, zone: engine.zone() }).map(Some),
+            None => Ok(self.sql.as_ref().map(|sql| slot.fill(sql))),
+        }
+    }
+
+    async fn query(&self, engine: &Engine, inputs: &Inputs, day: Slot) -> Result<DataFrame> {
+        let Some(sql) = self.sql_for(engine, inputs, day)? else {
+            return invalid("it has no `sql` or `aggregate` to compute its rows from");
+        };
+        let is_input = |name: &TableName| self.windows().iter().any(|(input, _)| input == name);
+        if let Some(stranger) = engine.tables_in(&sql)?.into_iter().find(|name| !is_input(name)) {
             return Err(FeatureError::NotAnInput(stranger));
         }
         let views = self.visible_inputs(engine, inputs, day)?.into_iter().map(|(name, rows)| (name, rows.into_view()));
         Ok(engine.query(&sql, views.collect()).await?)
     }
 
-    fn visible_inputs(&self, engine: &Engine, inputs: &Inputs, day: Day) -> Result<Vec<(TableName, DataFrame)>> {
-        let visible = |(name, &window): (&TableName, _)| {
-            let input = input(inputs, name)?;
-            Ok((name.clone(), input.rows.clone().filter(input.visible(window, day, engine.zone())?)?))
+    fn visible_inputs(&self, engine: &Engine, inputs: &Inputs, day: Slot) -> Result<Vec<(TableName, DataFrame)>> {
+        let visible = |(name, window): (TableName, _)| {
+            input(inputs, &name)?.visible(window, day, engine.zone()).map(|rows| (name, rows))
         };
-        self.inputs.iter().map(visible).collect()
+        self.windows().into_iter().map(visible).collect()
     }
 }
 
@@ -172,7 +183,7 @@ fn input<'a>(inputs: &'a Inputs, name: &TableName) -> Result<&'a Input> {
     inputs.get(name).ok_or_else(|| FeatureError::NotAnInput(name.clone()))
 }
 
-fn time_columns(engine: &Engine, day: Day) -> [(&'static str, ScalarValue); 2] {
-    let known_from = ScalarValue::TimestampMicrosecond(Some(engine.zone().start_of(day + 1)), Some("+00:00".into()));
-    [(TIMESTAMP, known_from), (DAY, ScalarValue::Date32(Some(day.epoch_days())))]
+fn time_columns(engine: &Engine, day: Slot) -> [(&'static str, ScalarValue); 2] {
+    let known_from = ScalarValue::TimestampMicrosecond(Some(engine.zone().end_of(day)), Some("+00:00".into()));
+    [(TIMESTAMP, known_from), (DAY, ScalarValue::Date32(Some(day.day().epoch_days())))]
 }

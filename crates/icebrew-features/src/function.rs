@@ -13,7 +13,7 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
-use icebrew_core::Day;
+use icebrew_core::Slot;
 use icebrew_table::{Engine, TableName, cast_exactly, parse_type, without_views};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -75,7 +75,7 @@ impl PythonFunction {
         &self,
         engine: &Engine,
         inputs: Vec<(TableName, DataFrame)>,
-        day: Day,
+        day: Slot,
         schema: SchemaRef,
     ) -> Result<DataFrame> {
         if self.read_code()? != self.code {
@@ -92,9 +92,13 @@ impl PythonFunction {
             }
             writer.finish()?;
         }
+        let end =
+            engine.zone().local(chrono::DateTime::from_timestamp_micros(engine.zone().end_of(day)).unwrap_or_default());
         let python = icebrew_core::python_command();
         let mut command = tokio::process::Command::new(&python);
-        command.args(["-c", include_str!("compute_set.py"), &self.name, &day.to_string()]).arg(scratch.path());
+        command
+            .args(["-c", include_str!("compute_set.py"), &self.name, &day.day().to_string(), &end.to_rfc3339()])
+            .arg(scratch.path());
         command.current_dir(&self.folder).stdin(Stdio::null()).kill_on_drop(true);
         let output =
             command.output().await.or_else(|error| unusable(format!("could not start `{python}`: {error}")))?;

@@ -1,15 +1,14 @@
 //! What a feature day may see of its inputs.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
 
-use datafusion::logical_expr::{Expr, lit};
-use datafusion::prelude::DataFrame;
-use icebrew_core::{ARRIVAL_DAY, Day, Span, Zone};
-use icebrew_table::{Engine, Table, TableName, column, day_literal, within_days};
+use datafusion::dataframe::DataFrame;
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::{ExprFunctionExt, lit};
+use icebrew_core::{ARRIVAL_DAY, ARRIVED_BY, Day, Every, Slot, Zone};
+use icebrew_table::{Engine, Table, TableName, column, day_literal, instant_literal};
 
-use crate::{DAY, Result, invalid};
+use crate::{DAY, Result, TIMESTAMP, Window, invalid};
 
 pub type Inputs = BTreeMap<TableName, Input>;
 
@@ -30,23 +29,39 @@ pub enum Timeline {
     Events { time: String },
     /// A feature set: rows are for their `day`.
     Features,
+    /// Copies of a database, each known from its arrival day.
+    Copies(Copies),
     /// Any other table. It can only be taken whole, as it is now.
     Untimed,
 }
 
-/// The days that end with the day being built.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Window {
-    Days(i32),
-    All,
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Copies {
+    /// The days that have a copy, in order.
+    pub days: Vec<Day>,
+    /// If a copy holds only changed rows: the key, and the column that says when each changed.
+    pub changes: Option<(Vec<String>, String)>,
 }
 
-impl Window {
-    pub fn first_day(self, last: Day) -> Day {
-        match self {
-            Self::Days(days) => last - (days - 1),
-            Self::All => Day::MIN,
-        }
+impl Copies {
+    /// The database as it was known by the end of `day`.
+    pub fn as_of(&self, rows: DataFrame, day: Day, zone: Zone) -> Result<DataFrame> {
+        let Some((key, updated_at)) = &self.changes else {
+            let newest = self.days.iter().rfind(|&&copied| copied <= day);
+            return Ok(rows.filter(newest.map_or(lit(false), |&day| column(ARRIVAL_DAY).eq(day_literal(day))))?);
+        };
+        // A first copy may stand for days before it was made.
+        let is_later = column(updated_at).gt_eq(instant_literal(zone.start_of(day + 1), zone));
+        let known = rows.filter(column(ARRIVAL_DAY).lt_eq(day_literal(day)).and(is_later.is_not_true()))?;
+        Self::newest(known, key)
+    }
+
+    /// The row of each key's last copy.
+    pub fn newest(rows: DataFrame, key: &[String]) -> Result<DataFrame> {
+        const NEWNESS: &str = "__icebrew_newness";
+        let (key, order) = (key.iter().map(|name| column(name)).collect(), column(ARRIVAL_DAY).sort(false, false));
+        let ranked = rows.with_column(NEWNESS, row_number().partition_by(key).order_by(vec![order]).build()?)?;
+        Ok(ranked.filter(column(NEWNESS).eq(lit(1u64)))?.drop_columns(&[NEWNESS])?)
     }
 }
 
@@ -60,41 +75,33 @@ impl Input {
         Ok(Self { rows: engine.read(&table)?, timeline, stored: Some(table.schema().clone()), table: Some(table) })
     }
 
-    /// True for the rows of `window` that were known by the end of `day`.
-    pub(crate) fn visible(&self, window: Window, day: Day, zone: Zone) -> Result<Expr> {
-        let first = window.first_day(day);
-        match (&self.timeline, window) {
+    /// The rows of `window` that were known by the end of `slot`.
+    pub(crate) fn visible(&self, window: Window, slot: Slot, zone: Zone) -> Result<DataFrame> {
+        let (first, is_daily) = (window.first(slot), slot.every().is_daily());
+        let [start, end] = [zone.start_of(first), zone.end_of(slot)].map(|instant| instant_literal(instant, zone));
+        let is_visible = match (&self.timeline, window) {
             (Timeline::Events { time }, _) => {
-                Ok(within_days(column(time), zone, first, day).and(column(ARRIVAL_DAY).lt_eq(day_literal(day))))
+                let has_arrived = match is_daily {
+                    true => column(ARRIVAL_DAY).lt_eq(day_literal(slot.day())),
+                    false => column(ARRIVED_BY).lt_eq(end.clone()),
+                };
+                column(time).gt_eq(start).and(column(time).lt(end)).and(has_arrived)
             }
-            (Timeline::Features, _) => Ok(column(DAY).between(day_literal(first), day_literal(day))),
-            (Timeline::Untimed, Window::All) => Ok(lit(true)),
+            (Timeline::Features, _) if is_daily => {
+                column(DAY).between(day_literal(first.day()), day_literal(slot.day()))
+            }
+            (Timeline::Features, _) => column(TIMESTAMP).gt(start).and(column(TIMESTAMP).lt_eq(end)),
+            (Timeline::Copies(copies), Window::Days(1)) => {
+                return copies.as_of(self.rows.clone(), Every::DAY.last_by(slot).day(), zone);
+            }
+            (Timeline::Copies(_), _) => {
+                return invalid("a set sees one day's copy of a database, so take it with `1d`");
+            }
+            (Timeline::Untimed, Window::All) => lit(true),
             (Timeline::Untimed, _) => {
-                invalid("only an action table or a feature set has days; take other tables with `all`")
+                return invalid("only an action table or a feature set has days; take other tables with `all`");
             }
-        }
+        };
+        Ok(self.rows.clone().filter(is_visible)?)
     }
 }
-
-impl FromStr for Window {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.parse().ok().and_then(Span::whole_days) {
-            Some(days @ 1..) => Ok(Self::Days(days)),
-            _ if text == "all" => Ok(Self::All),
-            _ => Err(format!("`{text}` is not a window: write whole days, such as 7d, or `all`")),
-        }
-    }
-}
-
-impl fmt::Display for Window {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Days(days) => write!(f, "{days}d"),
-            Self::All => f.write_str("all"),
-        }
-    }
-}
-
-icebrew_core::serde_as_text!(Window);

@@ -19,7 +19,8 @@ pub(crate) fn row_bytes(columns: &[ArrayRef]) -> Result<Rows> {
     Ok(RowConverter::new(fields.collect())?.convert_columns(columns)?)
 }
 
-pub(crate) async fn check_keys(rows: DataFrame, key: &[String]) -> Result<()> {
+/// Fails, with examples, if a key is null or repeated.
+pub async fn check_keys(rows: DataFrame, key: &[String]) -> Result<()> {
     const ROWS: &str = "rows with this key";
     let key: Vec<_> = key.iter().map(|name| column(name)).collect();
     let is_bad = key.iter().cloned().map(Expr::is_null).fold(column(ROWS).gt(lit(1)), Expr::or);

@@ -27,11 +27,10 @@ impl FeatureSetSpec {
     /// It reads no rows. A Python function may use any column of its inputs, so all count as deciding its rows.
     pub async fn lineage(&self, engine: &Engine, inputs: &Inputs) -> Result<ColumnLineage> {
         let mut lineage = ColumnLineage::default();
-        if let Some(sql) = &self.sql {
+        if let Some(sql) = self.sql_for(engine, inputs, engine.zone().current(self.every))? {
             let empty = inputs.iter().map(|(name, input)| {
                 (name.clone(), Arc::new(EmptyTable::new(Arc::clone(input.rows.schema().inner()))) as _)
             });
-            let sql = icebrew_core::fill_day(sql, &engine.zone().today().to_string());
             let plan = engine.query(&sql, empty.collect()).await?.into_unoptimized_plan();
             let names = plan.schema().fields().iter().map(|field| field.name().clone());
             lineage.columns = names.zip(trace(&plan, &mut lineage.rows)).collect();

@@ -1,19 +1,23 @@
-use icebrew_core::Span;
+use icebrew_core::{Every, Span};
 use icebrew_table::{Codec, TableName};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{PythonFunction, Result, Window, invalid};
+use crate::ready_made::ReadyMade;
+use crate::{Identity, LastTouch, PythonFunction, Result, Sessions, Window, invalid};
 
-/// A feature set: `sql` or `python` over `inputs`, `aggregate` over the table `from`, or else one that is written to.
+/// A feature set: `sql` or `python` over `inputs`, `aggregate` over the table `from`, a ready-made one, or else one that is written to.
 ///
 /// It serialises to what decides its rows, which is what a version means.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct FeatureSetSpec {
     pub key: Vec<String>,
-    /// `{{ ds }}` in it stands for the day being built.
+    /// How often it is built.
+    #[serde(skip_serializing_if = "Every::is_daily")]
+    pub every: Every,
+    /// `{{ ds }}`, `{{ hour }}` and `{{ minute }}` in it stand for the start of the interval being built.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sql: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -27,6 +31,12 @@ pub struct FeatureSetSpec {
     pub from: Option<TableName>,
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub aggregate: IndexMap<String, AggregateSpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sessions: Option<Sessions>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Identity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_touch: Option<LastTouch>,
     /// More columns, as SQL over the others.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub derived: IndexMap<String, String>,
@@ -36,6 +46,9 @@ pub struct FeatureSetSpec {
     /// How long after its timestamp production has a value.
     #[serde(skip_serializing)]
     pub delay: Option<Span>,
+    /// How long its days stay.
+    #[serde(skip_serializing)]
+    pub keep: Option<Span>,
     /// Whether a run pushes it.
     #[serde(skip_serializing)]
     pub online: bool,
@@ -136,8 +149,16 @@ pub enum Op {
 impl FeatureSetSpec {
     /// Each table that the set reads, and how far back.
     pub fn windows(&self) -> Vec<(TableName, Window)> {
-        let longest = self.aggregate.values().flat_map(|aggregate| &aggregate.windows).max().copied();
-        self.inputs.clone().into_iter().chain(self.from.clone().zip(longest)).collect()
+        let implied = self.ready_made().flat_map(|made| made.inputs(self.every));
+        self.inputs.clone().into_iter().chain(self.from.clone().zip(self.longest_aggregate())).chain(implied).collect()
+    }
+
+    pub(crate) fn aggregate_windows(&self) -> impl Iterator<Item = Window> {
+        self.aggregate.values().flat_map(|aggregate| &aggregate.windows).copied()
+    }
+
+    pub(crate) fn longest_aggregate(&self) -> Option<Window> {
+        self.aggregate_windows().max_by_key(|window| window.minutes())
     }
 
     /// Whether it has no definition, and gets its rows from [`FeatureStore::write`](crate::FeatureStore::write).
@@ -148,15 +169,32 @@ impl FeatureSetSpec {
             && self.from.is_none()
             && self.aggregate.is_empty()
             && self.derived.is_empty()
+            && self.ready_made().next().is_none()
     }
 
     pub fn check(&self) -> Result<()> {
-        let ways =
-            [self.sql.is_some(), self.python.is_some(), self.from.is_some()].into_iter().filter(|&way| way).count();
+        let takes_inputs = usize::from(self.sql.is_some()) + usize::from(self.python.is_some());
+        let ways = takes_inputs + usize::from(self.from.is_some()) + self.ready_made().count();
         let has_its_parts =
-            self.from.is_some() == self.inputs.is_empty() && self.from.is_some() != self.aggregate.is_empty();
+            (takes_inputs == 0) == self.inputs.is_empty() && self.from.is_some() != self.aggregate.is_empty();
         if !(ways == 1 && has_its_parts || self.is_written()) {
-            return invalid("give either `sql` with `inputs`, `python` with `inputs`, or `from` with `aggregate`");
+            return invalid(
+                "give either `sql` with `inputs`, `python` with `inputs`, `from` with `aggregate`, `sessions`, `identity` or `last_touch`",
+            );
+        }
+        let mut windows = self
+            .inputs
+            .values()
+            .copied()
+            .chain(self.aggregate_windows())
+            .chain(self.ready_made().map(ReadyMade::window));
+        if let Some(window) = windows.find(|window| !window.fits(self.every)) {
+            return invalid(format!(
+                "`{window}` is not a window of whole intervals, as the set is built every {}; set `every`",
+                self.every
+            ));
+        } else if self.is_written() && !self.every.is_daily() {
+            return invalid("`every` is for a set that runs build");
         }
         if self.python.is_some() == self.columns.is_empty() {
             return invalid(

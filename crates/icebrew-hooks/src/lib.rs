@@ -6,6 +6,7 @@ mod http;
 mod message;
 mod metrics;
 mod postgres;
+mod postgres_columns;
 mod ssh;
 mod storage;
 
@@ -15,6 +16,7 @@ pub use http::{Answer, Request};
 pub use message::Message;
 pub use metrics::{Gauge, MetricsServer, exposition};
 pub use postgres::{CopyRows, PostgresHook, TextRows};
+pub use postgres_columns::{SqlColumn, SqlType};
 pub use ssh::shell_word;
 pub use storage::StorageHook;
 

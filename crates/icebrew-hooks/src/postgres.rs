@@ -12,7 +12,7 @@ use icebrew_io::PostgresServer;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-use crate::{Connection, HookError, Result};
+use crate::{Connection, HookError, Result, SqlColumn};
 
 /// A session. Dropping it cancels its statement, and rolls back what is not committed.
 pub struct PostgresHook {
@@ -86,6 +86,17 @@ impl PostgresHook {
         }
         self.is_busy = false;
         Ok(last)
+    }
+
+    /// It reads no rows.
+    pub async fn columns_of(&self, query: &str) -> Result<Vec<SqlColumn>> {
+        Ok(self.client.prepare(query).await?.columns().iter().map(SqlColumn::from).collect())
+    }
+
+    /// The rows of `query` in the binary format of `COPY`, one in each piece.
+    pub async fn copy_out(&mut self, query: &str) -> Result<impl futures::Stream<Item = Result<Bytes>> + use<>> {
+        self.is_busy = true;
+        Ok(self.client.copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)")).await?.err_into())
     }
 
     /// Adds rows to `table`, which is named as in SQL. Columns are matched by name. It returns their number.

@@ -99,7 +99,8 @@ impl Table {
                     .snapshot_id
             }
         };
-        self.metadata().snapshot_by_id(id).ok_or_else(|| missing(format!("snapshot {id}; it may have expired")))
+        let why = if self.was_erased(id) { "it held a person who was erased since" } else { "it may have expired" };
+        self.metadata().snapshot_by_id(id).ok_or_else(|| missing(format!("snapshot {id}; {why}")))
     }
 
     /// Makes an earlier snapshot current. Later ones stay until they expire, so this too can be undone.

@@ -46,6 +46,7 @@ pub(crate) struct Manifest {
     pub(crate) partitioning: Arc<Partitioning>,
     /// The rows that are not marked as deleted.
     live: Vec<usize>,
+    removed: Vec<usize>,
     snapshot_ids: Int64Array,
     sequence_numbers: Int64Array,
     file_sequence_numbers: Int64Array,
@@ -81,8 +82,8 @@ impl Manifest {
         entries.require(&["status"])?;
         files.require(&["file_path", "file_format", "record_count", "file_size_in_bytes"])?;
         let statuses = entries.numbers("status")?;
-        let live: Vec<_> =
-            (0..entries.len()).filter(|&row| statuses.value(row) != ManifestStatus::Deleted as i64).collect();
+        let (live, removed): (Vec<_>, _) =
+            (0..entries.len()).partition(|&row| statuses.value(row) != ManifestStatus::Deleted as i64);
         if let Some(listed) = live_files(&file).filter(|&listed| listed > live.len()) {
             return Err(invalid(format!("it holds {} files, and its manifest list says {listed}", live.len())));
         }
@@ -95,6 +96,7 @@ impl Manifest {
         };
         Ok(Self {
             live,
+            removed,
             snapshot_ids: entries.numbers("snapshot_id")?,
             sequence_numbers: entries.numbers("sequence_number")?,
             file_sequence_numbers: entries.numbers("file_sequence_number")?,
@@ -120,6 +122,10 @@ impl Manifest {
             file,
             partitioning,
         })
+    }
+
+    pub(crate) fn removed_entries(self: &Arc<Self>) -> Vec<FileEntry> {
+        self.removed.iter().map(|&row| FileEntry { manifest: Arc::clone(self), row }).collect()
     }
 
     pub(crate) fn live_entries(self: &Arc<Self>) -> Vec<FileEntry> {

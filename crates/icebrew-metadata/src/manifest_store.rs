@@ -72,18 +72,31 @@ impl Table {
 
     /// The live files of one manifest.
     pub async fn entries_of(&self, manifest: &ManifestFile) -> Result<Vec<FileEntry>> {
+        Ok(self.decoded(manifest).await?.live_entries())
+    }
+
+    /// The files that the snapshot's manifests still describe, as removed.
+    pub async fn removed_entries(&self) -> Result<Vec<FileEntry>> {
+        let mut entries = Vec::new();
+        for manifest in self.manifest_list().await?.iter().filter(|manifest| manifest.deleted_files_count != Some(0)) {
+            entries.extend(self.decoded(manifest).await?.removed_entries());
+        }
+        Ok(entries)
+    }
+
+    async fn decoded(&self, manifest: &ManifestFile) -> Result<Arc<Manifest>> {
         if manifest.key_metadata.as_ref().is_some_and(|key| !key.is_empty()) {
             return Err(self.unsupported("encrypted manifests"));
         }
         let partitioning = self.partitioning(manifest.partition_spec_id)?;
         let known = locked(&self.cache.decoded).get(&manifest.manifest_path).cloned();
         if let Some(known) = known.filter(|known| known.partitioning == partitioning) {
-            return Ok(known.live_entries());
+            return Ok(known);
         }
         let location = self.locate(&manifest.manifest_path);
         let content = self.storage().read(&location).await?;
         let decoded = Manifest::decode(manifest.clone(), partitioning, content).map_err(unreadable(&location))?;
-        Ok(Arc::new(decoded).live_entries())
+        Ok(Arc::new(decoded))
     }
 
     /// Keeps the manifest of `entry` for later plans and commits.

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use icebrew_core::Day;
+use icebrew_core::{Day, SlotSpan};
 use icebrew_hooks::{Connection, StorageHook};
 use indexmap::IndexMap;
 use serde_json::Value;
@@ -96,6 +96,10 @@ impl Context {
 
     pub(crate) fn days(&self) -> DaySpan {
         self.interval().days(self.dag().zone())
+    }
+
+    pub(crate) fn slots(&self) -> SlotSpan {
+        self.interval().slots(self.dag().zone())
     }
 
     pub(crate) fn xcom(&self, task: &str) -> Xcom {

@@ -30,7 +30,10 @@ pub(crate) async fn operate(kind: Kind<'_>, context: &Context) -> Outcome {
             context.own_connection()?.send(&Message { id, text, details: Default::default() }).await?;
         }
         Kind::Run(targets) => {
-            context.tables()?.run(targets.0.clone(), days, context.task().earlier_days == Some(true), log).await?;
+            context
+                .tables()?
+                .run(targets.0.clone(), context.slots(), context.task().earlier_days == Some(true), log)
+                .await?;
         }
         Kind::Check(suites) => context.tables()?.check(suites.0.clone(), days, log).await?,
         Kind::Push(set) => context.tables()?.push(set.clone(), log).await?,
@@ -102,7 +105,7 @@ async fn copy_into(table: &str, context: &Context) -> Outcome {
             }
             RowSource::Files(storage.storage().clone(), files)
         }
-        (_, Some(name), _) => RowSource::Table(name.clone(), context.days()),
+        (_, Some(name), _) => RowSource::Table(name.clone(), context.slots()),
         (.., sql) => RowSource::Query(context.render(Quoting::Sql, sql.as_deref().unwrap_or_default())?),
     };
     let (rows, mut database) = (context.tables()?.rows(source).await?, connection.postgres().await?);

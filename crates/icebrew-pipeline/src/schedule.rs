@@ -6,7 +6,7 @@ use std::str::FromStr;
 use chrono::{NaiveDateTime, TimeDelta};
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
-use icebrew_core::{Day, Zone};
+use icebrew_core::{Day, Every, SlotSpan, Zone};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -39,6 +39,18 @@ impl Schedule {
         "@daily".parse().expect("it is a preset")
     }
 
+    /// It ticks whenever such an interval ends. Where cron cannot say just that, as for 90m, it ticks more often.
+    pub fn every(every: Every) -> Self {
+        let minutes = every.minutes();
+        let text = match (1..=60).rfind(|step| 60 % step == 0 && minutes % step == 0) {
+            _ if every.is_daily() => return Self::daily(),
+            Some(step @ ..60) => format!("*/{step} * * * *"),
+            _ if minutes == 60 => "@hourly".to_owned(),
+            _ => format!("0 */{} * * *", minutes / 60),
+        };
+        text.parse().expect("these are valid schedules")
+    }
+
     fn is_hourly(&self) -> bool {
         self.text == "@hourly" || self.text.split_whitespace().nth(1) == Some("*")
     }
@@ -49,6 +61,16 @@ impl Interval {
     pub fn days(self, zone: Zone) -> DaySpan {
         let day = |time: Instant| zone.day_of(time.timestamp_micros());
         day(self.start)..=day(self.start).max(day(self.end) - 1)
+    }
+
+    /// Its days or, if it is shorter than one, its minutes.
+    pub fn slots(self, zone: Zone) -> SlotSpan {
+        const SHORTEST_DAY: TimeDelta = TimeDelta::hours(23);
+        let (days, minute) = (self.days(zone), |time| Every::MINUTE.at(zone.local(time).naive_local()));
+        match self.end - self.start < SHORTEST_DAY {
+            true => minute(self.start)..=minute(self.end) - 1,
+            false => (*days.start()).into()..=(*days.end()).into(),
+        }
     }
 }
 

@@ -25,8 +25,8 @@ pub(crate) async fn poke(kind: Kind<'_>, context: &Context) -> Outcome<Poke> {
             let found = context.storage(context.task().connection.as_ref())?.find(&pattern).await?;
             unless(!found.is_empty(), &format!("no file matches `{pattern}`"))
         }
-        Kind::WaitForTable(table) => lack(context.tables()?.table_lacks(table.clone(), context.days()).await?),
-        Kind::WaitForSource(source) => lack(context.tables()?.source_lacks(source.clone(), context.days()).await?),
+        Kind::WaitForTable(table) => lack(context.tables()?.table_lacks(table.clone(), context.slots()).await?),
+        Kind::WaitForSource(source) => lack(context.tables()?.source_lacks(source.clone(), context.slots()).await?),
         Kind::WaitForSql(sql) => {
             let cell = query(sql, context).await?.into_iter().flatten().next().flatten().unwrap_or_default();
             unless(!matches!(cell.as_str(), "" | "f") && cell.parse() != Ok(0.0), "the query gives no true value")

@@ -1,5 +1,6 @@
 //! The project's part in its feature store: declarations, checks, definitions and the address of the online store.
 
+use crate::erase::Erased;
 use std::sync::Arc;
 
 use datafusion::prelude::DataFrame;
@@ -27,14 +28,15 @@ impl Project {
         spec: &FeatureSetSpec,
         timestamp: Option<i64>,
     ) -> Result<WriteReport> {
+        let rows = Erased::load(self).await?.filter(rows)?;
         let (staged, mut inspector) =
             (self.features().stage(name, rows, spec, timestamp).await?, Inspector::new(self, None));
         let mut failure = None;
         for &day in staged.days() {
-            let own = inspector.gate(staged.table(), day, || Ok(staged.rows_after(day)?.into())).await?;
+            let own = inspector.gate(staged.table(), day.into(), || Ok(staged.rows_after(day)?.into())).await?;
             failure = failure.or(own.map(|failure| format!("{day} fails {failure}")));
         }
-        let (table, days) = (staged.table().clone(), staged.days().iter().copied().collect());
+        let (table, days) = (staged.table().clone(), staged.days().iter().map(|&day| day.into()).collect());
         let written = match failure {
             Some(failure) => staged.discard().await.map_err(Into::into).and(Err(ProjectError::ChecksFailed(failure))),
             None => staged.commit().await.map_err(Into::into),

@@ -1,11 +1,12 @@
 //! The tables that a project builds, compiled, each after its inputs.
 
+use crate::database::Reading;
 use std::collections::BTreeSet;
 
-use icebrew_actions::ActionDefinition;
-use icebrew_core::{Suggestion, describe};
-use icebrew_features::{FeatureSetSpec, Input, Inputs, Timeline};
-use icebrew_table::{Layout, TableName};
+use icebrew_actions::{ActionDefinition, PostgresSpec};
+use icebrew_core::{ARRIVAL_DAY, Every, Suggestion, describe};
+use icebrew_features::{Copies, FeatureSetSpec, Input, Inputs, Timeline};
+use icebrew_table::{Layout, PartitionField, TableName};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
@@ -14,6 +15,7 @@ use crate::{Project, ProjectError, Result};
 
 pub(crate) const ACTIONS: &str = "actions";
 pub(crate) const FEATURES: &str = icebrew_features::NAMESPACE;
+pub(crate) const RAW: &str = "raw";
 pub(crate) const REJECTS: &str = "rejects";
 pub(crate) const QUALITY: &str = "quality";
 
@@ -32,6 +34,7 @@ pub(crate) struct Node {
 pub(crate) enum Kind {
     Action(Box<ActionDefinition>),
     Features(Box<FeatureSetSpec>),
+    Copy(Box<PostgresSpec>),
 }
 
 impl Node {
@@ -43,6 +46,14 @@ impl Node {
         if let Kind::Features(set) = &self.kind { Some(set) } else { None }
     }
 
+    pub(crate) fn copy(&self) -> Option<&PostgresSpec> {
+        if let Kind::Copy(copy) = &self.kind { Some(copy) } else { None }
+    }
+
+    pub(crate) fn every(&self) -> Every {
+        self.definition.every()
+    }
+
     pub(crate) fn inputs(&self) -> Vec<(TableName, icebrew_features::Window)> {
         self.set().map(FeatureSetSpec::windows).unwrap_or_default()
     }
@@ -51,12 +62,23 @@ impl Node {
 impl Graph {
     /// Fails on anything in the project that cannot run. It reads no rows.
     pub(crate) async fn compile(project: &Project) -> Result<Self> {
+        match Self::compile_with(project, false).await {
+            // A set may use a column that its database has gained since the last copy.
+            Err(error) if !project.file.databases.is_empty() => Self::compile_with(project, true).await.or(Err(error)),
+            graph => graph,
+        }
+    }
+
+    async fn compile_with(project: &Project, asks_databases: bool) -> Result<Self> {
         let file = &project.file;
         let retired_actions =
             file.actions.iter().filter(|(_, action)| action.retired).map(|(name, _)| TableName::new(ACTIONS, name));
         let retired_sets =
             file.features.iter().filter(|(_, set)| set.retired).map(|(name, _)| TableName::new(FEATURES, name));
         let mut graph = Self { nodes: IndexMap::new(), retired: retired_actions.chain(retired_sets).collect() };
+        for (name, spec) in file.databases.iter().filter_map(|(name, source)| Some((name, source.postgres.as_ref()?))) {
+            graph.nodes.insert(TableName::new(RAW, name), compile_copy(project, name, spec, asks_databases).await?);
+        }
         for name in project.registry.action_names().map(|name| TableName::new(ACTIONS, name)) {
             if !graph.retired.contains(&name) {
                 graph.nodes.insert(name.clone(), compile_action(project, name)?);
@@ -75,6 +97,7 @@ impl Graph {
             }
         }
         graph.check_suites(project).await?;
+        project.check_retention(&graph).await?;
         Ok(graph)
     }
 
@@ -82,6 +105,10 @@ impl Graph {
         match self.nodes.get(table).map(|node| &node.kind) {
             Some(Kind::Action(action)) => Timeline::Events { time: action.time.clone() },
             Some(Kind::Features(_)) => Timeline::Features,
+            Some(Kind::Copy(copy)) => {
+                let changes = copy.updated_at.clone().map(|updated_at| (copy.key.clone(), updated_at));
+                Timeline::Copies(Copies { days: Vec::new(), changes })
+            }
             None if table.namespace == FEATURES => Timeline::Features,
             None => Timeline::Untimed,
         }
@@ -154,6 +181,7 @@ impl Graph {
     }
 
     async fn compile_features(&self, project: &Project, name: TableName, set: &FeatureSetSpec) -> Result<Node> {
+        self.check_intervals(set).map_err(|problem| project.invalid(&name.to_string(), problem))?;
         let layout = set.layout(project.engine(), &self.empty_inputs(project, &name, set).await?).await;
         let layout = layout.map_err(|error| project.invalid(&name.to_string(), describe(&error)))?;
         Ok(Node {
@@ -162,6 +190,22 @@ impl Graph {
             definition: Definition::of(set, project.file.timezone),
             layout,
         })
+    }
+
+    fn check_intervals(&self, set: &FeatureSetSpec) -> Result<(), String> {
+        let (windows, mut is_paced) = (set.windows(), set.every.is_daily());
+        for (input, window) in windows.iter().filter_map(|(input, window)| Some((self.nodes.get(input)?, window))) {
+            let (name, every) = (&input.name, input.every());
+            let divides = set.every.minutes() % every.minutes() == 0;
+            is_paced |= divides;
+            if input.action().is_some() && !divides || !window.fits(every) {
+                return Err(format!(
+                    "`{name}` is built every {every}, so it has no window of {window} every {}",
+                    set.every
+                ));
+            }
+        }
+        is_paced.ok_or_else(|| format!("none of its inputs is built every {}", set.every))
     }
 
     /// A suite on a mistyped table would guard nothing.
@@ -190,13 +234,18 @@ impl Graph {
 
 fn compile_action(project: &Project, name: TableName) -> Result<Node> {
     let invalid = |error| project.invalid(&name.to_string(), describe(&error));
-    let action = project.registry.definition(&name.table, project.file.timezone).map_err(invalid)?;
-    if !project.file.sources.contains_key(&action.source) {
+    let mut action = project.registry.definition(&name.table, project.file.timezone).map_err(invalid)?;
+    if project.file.databases.contains_key(&action.source) {
+        let problem =
+            format!("`{0}` is a database, which has no events to parse; sets read it as `{RAW}.{0}`", action.source);
+        return Err(project.invalid(&format!("{name}.source"), problem));
+    } else if !project.file.sources.contains_key(&action.source) {
         let nearest = Suggestion::nearest(&action.source, project.file.sources.keys());
         return Err(
             project.invalid(&format!("{name}.source"), format!("there is no source `{}`{nearest}", action.source))
         );
     }
+    action.every = project.file.sources[&action.source].every;
     let layout = action.layout(project.engine(), &project.registry).map_err(invalid)?;
     Ok(Node {
         name,
@@ -204,4 +253,32 @@ fn compile_action(project: &Project, name: TableName) -> Result<Node> {
         kind: Kind::Action(action.into()),
         layout,
     })
+}
+
+/// Its columns are those of the last copy, so that only copying needs the database.
+async fn compile_copy(project: &Project, source: &str, spec: &PostgresSpec, asks_database: bool) -> Result<Node> {
+    let name = TableName::new(RAW, source);
+    let layout = match project.warehouse.find(&name).await?.filter(|table| table.snapshot().is_some() && !asks_database)
+    {
+        Some(table) => by_arrival_day(table.schema().as_ref().clone()),
+        None => {
+            let reading = Reading::begin(project, spec).await;
+            copy_layout(
+                &reading.map_err(|error| project.invalid(&format!("sources.{source}.postgres"), describe(&error)))?,
+            )?
+        }
+    };
+    let definition =
+        Definition::of(&serde_json::json!({ "key": spec.key, "updated_at": spec.updated_at }), project.file.timezone);
+    Ok(Node { name, kind: Kind::Copy(spec.clone().into()), definition, layout })
+}
+
+pub(crate) fn copy_layout(reading: &Reading) -> Result<Layout> {
+    let mut columns = arrow::datatypes::SchemaBuilder::from(reading.schema().fields());
+    columns.push(arrow::datatypes::Field::new(ARRIVAL_DAY, arrow::datatypes::DataType::Date32, true));
+    Ok(by_arrival_day(icebrew_table::iceberg_schema(&columns.finish())?))
+}
+
+fn by_arrival_day(schema: iceberg::spec::Schema) -> Layout {
+    Layout { schema, partitioning: vec![PartitionField::identity(ARRIVAL_DAY)], sort: Vec::new() }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use icebrew_actions::{Attribute, ParseStage, Preview, RawFile, StagedAction};
-use icebrew_core::{Day, describe};
+use icebrew_core::{Slot, describe};
 use icebrew_io::Storage;
 use icebrew_table::{Engine, Settings};
 use serde::Serialize;
@@ -60,7 +60,7 @@ impl Project {
         let path = if file.exists() { file.to_owned() } else { icebrew_io::path_from(&self.folder, file) };
         let files = find(self.engine().storage(), &self.folder, &[path]).await?;
         let source = self.file.sources.get(&definition.source).cloned().unwrap_or_default();
-        let mut arrival_day: Option<Day> = None;
+        let mut arrival_day: Option<Slot> = None;
         if source.is_dated() && source.path.is_some() {
             let holds_all =
                 |listed: &Vec<RawFile>| files.iter().all(|file| listed.iter().any(|listed| listed.name == file.name));
@@ -73,7 +73,8 @@ impl Project {
                 .and_then(|(day, _)| day);
         }
         let actions = vec![StagedAction { name: name.to_owned(), definition, build: true }];
-        let stage = ParseStage { files, arrival_day, max_lateness: source.max_lateness, actions };
+        let erased = crate::erase::Erased::load(self).await?.of_source(self, &actions[0].definition.source);
+        let stage = ParseStage { files, arrival_day, max_lateness: source.max_lateness, actions, erased };
         Ok(stage.preview(self.engine(), &self.registry, limit).await?)
     }
 }

@@ -1,13 +1,14 @@
 use std::path::{Path, PathBuf};
 
 use datafusion::prelude::DataFrame;
-use icebrew_actions::{KafkaSpec, Registry};
-use icebrew_core::{Day, Secret, check_name, check_versioned_name, describe};
+use icebrew_actions::{KafkaSpec, PostgresSpec, Registry};
+use icebrew_core::{Day, Every, Secret, Suggestion, check_name, check_versioned_name, describe};
+use icebrew_hooks::ConnectionKind;
 use icebrew_io::{Storage, resolve};
 use icebrew_table::{Engine, Settings, SqlSession, TableName, Warehouse, column, within_days};
 
 use crate::file::{ProjectFile, Texts};
-use crate::graph::{ACTIONS, FEATURES, REJECTS};
+use crate::graph::{ACTIONS, FEATURES, RAW, REJECTS};
 use crate::quality::results_table;
 use crate::{Days, ProjectError, Result, file_error};
 
@@ -128,7 +129,9 @@ impl Project {
         let actions = self.registry.action_names().map(|name| TableName::new(ACTIONS, name));
         let rejects = self.file.sources.keys().map(|name| TableName::new(REJECTS, name));
         let topics = self.topics().map(|(.., table)| table.clone());
-        let defined = itertools::chain!(actions, rejects, topics, [TableName::new(FEATURES, "*"), results_table()]);
+        let copies = self.file.databases.keys().map(|name| TableName::new(RAW, name));
+        let own = [TableName::new(FEATURES, "*"), results_table(), crate::erase::record_table()];
+        let defined = itertools::chain!(actions, rejects, topics, copies, own);
         SqlSession::new(self.warehouse.clone()).with_folder(self.folder.clone()).with_defined_tables(defined)
     }
 
@@ -138,6 +141,17 @@ impl Project {
             .sources
             .iter()
             .filter_map(|(name, source)| Some((name.as_str(), source.kafka.as_ref()?, source.table.as_ref()?)))
+    }
+
+    /// How often the project builds `table`.
+    pub(crate) fn every_of(&self, table: &TableName) -> Every {
+        let source = || self.file.sources.get(&self.registry.action(&table.table).ok()?.pre_transform().source);
+        match table.namespace.as_str() {
+            ACTIONS => source().map(|source| source.every),
+            FEATURES => self.file.features.get(&table.table).map(|set| set.every),
+            _ => None,
+        }
+        .unwrap_or_default()
     }
 
     pub(crate) fn engine(&self) -> &Engine {
@@ -170,9 +184,16 @@ fn check_entries(file: &ProjectFile, registry: &mut Registry) -> Result<(), (Str
     ) -> Result<(), (String, String)> {
         checked.map(drop).map_err(|error| (format!("{section}.{name}"), describe(&error)))
     }
-    for (name, source) in &file.sources {
+    for (name, source) in file.sources.iter().chain(&file.databases) {
         at("sources", name, check_name(name))?;
         at("sources", name, source.check())?;
+        if let Some(PostgresSpec { connection, .. }) = &source.postgres
+            && file.connections.get(connection).is_none_or(|known| known.kind != ConnectionKind::Postgres)
+        {
+            let nearest = Suggestion::nearest(connection, file.connections.keys().filter(|known| *known != connection));
+            let problem = format!("there is no connection `{connection}` of kind postgres{nearest}");
+            return Err((format!("sources.{name}.postgres.connection"), problem));
+        }
     }
     for (name, parser) in &file.parsers {
         at("parsers", name, registry.declare_parser(name, parser.clone()))?;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::AddAssign;
 
 use icebrew_actions::LineCounts;
-use icebrew_core::Day;
+use icebrew_core::Slot;
 use icebrew_features::PushReport;
 use icebrew_quality::CheckResult;
 use icebrew_table::TableName;
@@ -41,7 +41,7 @@ pub struct TableReport {
     pub accounting: Option<Accounting>,
 }
 
-/// `rows` = `written` + `withheld` + `duplicates` + `filtered` + `rejected`.
+/// `rows` = `written` + `withheld` + `duplicates` + `filtered` + `rejected` + `erased`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Accounting {
     pub rows: u64,
@@ -51,14 +51,15 @@ pub struct Accounting {
     pub duplicates: u64,
     pub filtered: u64,
     pub rejected: u64,
+    pub erased: u64,
     /// Bad values that `on_error = null` turned into null.
     pub nulled: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct DayStatus {
-    /// `None` for what concerns the table as a whole.
-    pub day: Option<Day>,
+    /// A day or a part of one, and `None` for what concerns the table as a whole.
+    pub day: Option<Slot>,
     pub state: DayState,
     pub reason: Option<String>,
 }
@@ -77,6 +78,8 @@ pub enum DayState {
     Missing,
     /// It has lost raw files, so its rows are kept as they are.
     Frozen,
+    /// Retention has deleted its rows, or those that it would be built from.
+    Dropped,
     /// It lacks its `ready` file, or has not ended.
     Waiting,
     /// The definition differs from the one that was built, so a run is refused.
@@ -91,11 +94,15 @@ impl DayState {
 }
 
 impl DayStatus {
-    pub(crate) fn built(day: Day) -> Self {
+    pub(crate) fn built(day: Slot) -> Self {
         Self { day: Some(day), state: DayState::Built, reason: None }
     }
 
-    pub(crate) fn new(day: impl Into<Option<Day>>, state: DayState, reason: impl Into<String>) -> Self {
+    pub(crate) fn dropped(day: Slot) -> Self {
+        Self::new(day, DayState::Dropped, "it is past `keep`; --rebuild with --from builds it again")
+    }
+
+    pub(crate) fn new(day: impl Into<Option<Slot>>, state: DayState, reason: impl Into<String>) -> Self {
         Self { day: day.into(), state, reason: Some(reason.into()) }
     }
 }
@@ -110,7 +117,7 @@ impl RunReport {
     /// Whether nothing was built or, in a dry run, would be.
     pub fn did_nothing(&self) -> bool {
         self.pushes.len() + self.failed_pushes.len() == 0
-            && self.days().all(|day| matches!(day.state, DayState::Frozen | DayState::Waiting))
+            && self.days().all(|day| matches!(day.state, DayState::Frozen | DayState::Dropped | DayState::Waiting))
     }
 
     fn days(&self) -> impl Iterator<Item = &DayStatus> {
@@ -126,6 +133,7 @@ impl AddAssign for Accounting {
         self.duplicates += other.duplicates;
         self.filtered += other.filtered;
         self.rejected += other.rejected;
+        self.erased += other.erased;
         self.nulled += other.nulled;
     }
 }
@@ -137,12 +145,12 @@ impl fmt::Display for DayState {
 }
 
 /// Days in order, with runs joined: `2026-03-01 to 2026-03-03, 2026-03-07`.
-pub fn day_ranges(days: impl IntoIterator<Item = Day>) -> String {
+pub fn day_ranges(days: impl IntoIterator<Item = Slot>) -> String {
     const SHOWN: usize = 4;
-    let join = |a: (Day, Day), b: (Day, Day)| if a.1 + 1 == b.0 { Ok((a.0, b.1)) } else { Err((a, b)) };
+    let join = |a: (Slot, Slot), b: (Slot, Slot)| if a.1 + 1 == b.0 { Ok((a.0, b.1)) } else { Err((a, b)) };
     let runs: Vec<_> = days.into_iter().map(|day| (day, day)).coalesce(join).collect();
     let text =
-        |&(first, last): &(Day, Day)| if first == last { first.to_string() } else { format!("{first} to {last}") };
+        |&(first, last): &(Slot, Slot)| if first == last { first.to_string() } else { format!("{first} to {last}") };
     match runs.last().filter(|_| runs.len() > SHOWN) {
         Some(last) => format!("{}, …, {}", runs[..SHOWN - 1].iter().map(text).join(", "), text(last)),
         None => runs.iter().map(text).join(", "),

@@ -1,5 +1,7 @@
 //! Upkeep of all of a project's tables.
 
+use crate::Dropped;
+use crate::graph::Graph;
 use std::collections::HashSet;
 
 use icebrew_core::describe;
@@ -14,6 +16,7 @@ use crate::{Progress, Project, Result};
 #[derive(Clone, Debug, Serialize)]
 pub struct TableUpkeep {
     pub table: TableName,
+    pub dropped: Option<Dropped>,
     #[serde(flatten)]
     pub done: Maintenance,
     /// Why its upkeep stopped short. The other tables still get theirs.
@@ -31,19 +34,29 @@ impl Project {
         for name in tables {
             self.warehouse.table_to_change(name).await?;
         }
+        if self.has_retention() {
+            Graph::compile(self).await?;
+        }
         let names = if tables.is_empty() { self.warehouse.tables().await? } else { tables.to_vec() };
         let _lock =
             if dry_run || names.is_empty() { None } else { Some(lock::acquire(self, lock::RUN, progress).await?) };
         let mut reports = Vec::new();
         for name in names {
-            let done = self.maintain_table(&name, !tables.is_empty(), dry_run).await;
+            let mut dropped = None;
+            let done = self.maintain_table(&name, !tables.is_empty(), dry_run, &mut dropped).await;
             let error = done.as_ref().err().map(|error| describe(error));
-            reports.push(TableUpkeep { table: name, done: done.unwrap_or_default(), error });
+            reports.push(TableUpkeep { table: name, dropped, done: done.unwrap_or_default(), error });
         }
         Ok(reports)
     }
 
-    async fn maintain_table(&self, name: &TableName, is_named: bool, dry_run: bool) -> Result<Maintenance> {
+    async fn maintain_table(
+        &self,
+        name: &TableName,
+        is_named: bool,
+        dry_run: bool,
+        dropped: &mut Option<Dropped>,
+    ) -> Result<Maintenance> {
         let table = self.warehouse.table(name).await?;
         let skipped = |why: &str| Ok(Maintenance { notes: vec![why.to_owned()], ..Maintenance::default() });
         if table.check_writable().is_err() {
@@ -51,9 +64,10 @@ impl Project {
         } else if !is_named && !self.warehouse.holds(&table) {
             return skipped("it lies outside the warehouse, so it is maintained only when named");
         }
-        let mut done = self.engine().maintain(&table, dry_run).await?;
+        *dropped = self.drop_old_days(&table, dry_run).await?;
+        let mut done = self.engine().maintain(&table.reload().await?, dry_run).await?;
         if table.check_may_delete().is_ok() {
-            let records = remove_unused_records(&table.reload().await?, dry_run).await?;
+            let records = remove_unused_records(&table.reload().await?, ORPHAN_AGE, dry_run).await?;
             done.orphans.files.extend(records.files);
             done.orphans.bytes += records.bytes;
         }
@@ -62,14 +76,18 @@ impl Project {
 }
 
 /// Deletes the ledgers of expired snapshots, and their files of duplicates.
-async fn remove_unused_records(table: &Table, dry_run: bool) -> Result<Removal> {
+pub(crate) async fn remove_unused_records(
+    table: &Table,
+    least_age: std::time::Duration,
+    dry_run: bool,
+) -> Result<Removal> {
     let storage = table.storage();
     let mut files = storage.list(&storage.identity(&Ledger::folder(table))).await?;
     // These folders replace their own files.
     let caches = [icebrew_features::PARTIALS_FOLDER, icebrew_quality::STATES_FOLDER, LINES_FOLDER].map(Some);
     files.retain(|file| !caches.contains(&file.location.rsplit('/').nth(1)));
     // A younger one may belong to a run on another machine.
-    files.retain(|file| file.modified.elapsed().is_ok_and(|age| age >= ORPHAN_AGE));
+    files.retain(|file| file.modified.elapsed().is_ok_and(|age| age >= least_age));
     if !files.is_empty() {
         let used = Ledger::files_in_use(table).await?.into_iter().chain([
             Holds::location(table),

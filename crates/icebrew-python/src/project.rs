@@ -7,7 +7,7 @@ use anyhow::Context;
 use icebrew::features::{FeatureSetSpec, JoinSpec, Labels, Manifest, Period, TIMESTAMP};
 use icebrew::project::{CheckOptions, Days, Silent};
 use icebrew::table::{AsOf, TableError, column};
-use icebrew::{Day, RunOptions, Span};
+use icebrew::{RunOptions, Slot, Span};
 use icebrew_cli::{instant, labels_named, output};
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -184,7 +184,7 @@ impl Project {
 
     /// Why the days of a table, or with `is_source` of a source, are not there.
     fn lacks(&self, py: Python<'_>, name: &str, is_source: bool, days: &str) -> PyResult<Option<String>> {
-        let (first, last): (Day, Day) = from_json(days)?;
+        let (first, last): (Slot, Slot) = from_json(days)?;
         wait(py, async || match is_source {
             true => Ok(self.0.source_lacks(name, first..=last).await?),
             false => Ok(self.0.table_lacks(&name.parse()?, first..=last).await?),

@@ -46,9 +46,9 @@ impl Variables {
         Ok(self.0.render_json(&from_json(value)?).map_err(UsageError::new_err)?.to_string())
     }
 
-    /// The run's first and last day.
+    /// The run's first and last day, or minute.
     fn days(&self) -> (String, String) {
-        let days = self.0.interval.days(self.0.zone);
+        let days = self.0.interval.slots(self.0.zone);
         (days.start().to_string(), days.end().to_string())
     }
 }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use datafusion::logical_expr::{lit, try_cast};
 use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
-use icebrew_core::{Day, describe};
+use icebrew_core::{Slot, describe};
 use icebrew_table::{Engine, TableName, Warehouse, iceberg_schema, parse_type, type_name};
 use itertools::Itertools;
 
@@ -27,10 +27,10 @@ const DRIFT_DAYS: u16 = 7;
 #[async_trait]
 pub trait Surroundings: Sync {
     /// Another table. With `days`, only its rows from the first to the last, if it has days.
-    async fn table(&self, name: &TableName, days: Option<(Day, Day)>) -> Result<DataFrame>;
+    async fn table(&self, name: &TableName, days: Option<(Slot, Slot)>) -> Result<DataFrame>;
 
     /// The judged table's rows of an earlier day, if they are published.
-    async fn earlier_rows(&self, _day: Day) -> Result<Option<Rows>> {
+    async fn earlier_rows(&self, _day: Slot) -> Result<Option<Rows>> {
         Ok(None)
     }
 }
@@ -40,14 +40,14 @@ pub struct Alone;
 
 #[async_trait]
 impl Surroundings for Alone {
-    async fn table(&self, name: &TableName, _: Option<(Day, Day)>) -> Result<DataFrame> {
+    async fn table(&self, name: &TableName, _: Option<(Slot, Slot)>) -> Result<DataFrame> {
         invalid(format!("there is no table `{name}` here"))
     }
 }
 
 #[async_trait]
 impl Surroundings for Warehouse {
-    async fn table(&self, name: &TableName, _: Option<(Day, Day)>) -> Result<DataFrame> {
+    async fn table(&self, name: &TableName, _: Option<(Slot, Slot)>) -> Result<DataFrame> {
         Ok(self.engine().read(&Warehouse::table(self, name).await?)?)
     }
 }
@@ -112,8 +112,10 @@ impl<'a> Checker<'a> {
             self.find(&blank, constraint, plan, rows, &states).await?;
         let mut bounds = constraint.bounds();
         if let Some(anomaly) = &constraint.anomaly {
-            let (day, history) =
-                (rows.day.unwrap_or(self.engine.zone().today()), self.history.filter(|_| blank.last_day.is_none()));
+            let (day, history) = (
+                rows.day.unwrap_or(self.engine.zone().today().into()),
+                self.history.filter(|_| blank.last_day.is_none()),
+            );
             let usual = history.and_then(|history| anomaly.bounds(&history.passed(&blank, day, anomaly.reach())));
             lacks_history |= usual.is_none();
             bounds = usual.map_or(bounds, |usual| bounds.and(usual));
@@ -160,7 +162,7 @@ impl<'a> Checker<'a> {
     ) -> Result<Finding> {
         let (schema, present) = (rows.frame.schema().as_arrow(), chrono::Utc::now().timestamp_micros());
         // A past day is as fresh as it was at its end.
-        let now = days_of(rows).map_or(present, |(_, last)| present.min(self.engine.zone().start_of(last + 1)));
+        let now = days_of(rows).map_or(present, |(_, last)| present.min(self.engine.zone().end_of(last)));
         let own_value =
             |states: &[&State]| value::value(constraint, states, now as f64 / 1e6, self.engine.settings().cores);
         let value = match (constraint.metric, &constraint.table) {
@@ -237,7 +239,8 @@ impl<'a> Checker<'a> {
             return invalid("drift compares days; give the suite a `time` column");
         };
         let mut earlier = Vec::new();
-        for day in (day - i32::from(constraint.days.unwrap_or(DRIFT_DAYS))).through(day - 1) {
+        let days = (day.day() - i32::from(constraint.days.unwrap_or(DRIFT_DAYS))).through(day.day() - 1);
+        for day in days.map(|earlier| day.on(earlier)) {
             if !self.history.is_some_and(|history| history.has_failed(blank, day)) {
                 earlier.extend(self.surroundings.earlier_rows(day).await?);
             }
@@ -269,7 +272,7 @@ impl<'a> Checker<'a> {
         rows: &Rows,
     ) -> Result<Option<f64>> {
         let sql = constraint.sql.as_deref().unwrap_or_default();
-        let sql = blank.day.map_or(sql.to_owned(), |day| icebrew_core::fill_day(sql, &day.to_string()));
+        let sql = blank.day.map_or(sql.to_owned(), |day| day.fill(sql));
         let mut tables = Vec::new();
         for name in self.engine.tables_in(&sql)? {
             let is_own = name == TableName::new("default", OWN_ROWS) || name.to_string() == blank.subject;
@@ -296,7 +299,7 @@ impl<'a> Checker<'a> {
 }
 
 /// The first and last.
-fn days_of(rows: &Rows) -> Option<(Day, Day)> {
+fn days_of(rows: &Rows) -> Option<(Slot, Slot)> {
     rows.parts.iter().chain([rows]).filter_map(|rows| rows.day).minmax().into_option()
 }
 

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use datafusion::prelude::DataFrame;
-use icebrew_core::{Day, Zone};
+use icebrew_core::{Day, Slot, Zone};
 use itertools::Itertools;
 
 use crate::results::stored_results;
 use crate::{CheckResult, Result, Status};
 
 /// Each day's latest value, or `Err` if that did not pass.
-type Values = BTreeMap<Day, Result<Option<f64>, ()>>;
+type Values = BTreeMap<Slot, Result<Option<f64>, ()>>;
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
@@ -36,7 +36,7 @@ impl History {
         // A range that is judged as one is no day.
         let results = results.iter().filter(|result| result.last_day.is_none());
         for ((subject, day), results) in
-            results.into_group_map_by(|result| (&result.subject, result.day.unwrap_or(today)))
+            results.into_group_map_by(|result| (&result.subject, result.day.unwrap_or(today.into())))
         {
             // One blocking result keeps all of a day's values out, as its rows were not published.
             let is_blocked = results.iter().any(|result| result.blocks());
@@ -54,15 +54,17 @@ impl History {
     }
 
     /// The values that passed in the `reach` days before `day`, oldest first, each with how many days back it lies.
-    pub(crate) fn passed(&self, result: &CheckResult, day: Day, reach: usize) -> Vec<(usize, f64)> {
-        let earlier = self.of(result).into_iter().flat_map(|days| days.range(day - reach as i32..day));
-        let point = |(own, value): (&Day, &Result<Option<f64>, ()>)| {
-            Some(((day.epoch_days() - own.epoch_days()) as usize, value.ok()??))
+    /// A part of a day is compared with the same part of others.
+    pub(crate) fn passed(&self, result: &CheckResult, day: Slot, reach: usize) -> Vec<(usize, f64)> {
+        let earlier = self.of(result).into_iter().flat_map(|days| days.range(day.on(day.day() - reach as i32)..day));
+        let earlier = earlier.filter(|(own, _)| own.on(day.day()) == day);
+        let point = |(own, value): (&Slot, &Result<Option<f64>, ()>)| {
+            Some(((day.day().epoch_days() - own.day().epoch_days()) as usize, value.ok()??))
         };
         earlier.filter_map(point).filter(|(_, value)| value.is_finite()).collect()
     }
 
-    pub(crate) fn has_failed(&self, result: &CheckResult, day: Day) -> bool {
+    pub(crate) fn has_failed(&self, result: &CheckResult, day: Slot) -> bool {
         self.of(result).and_then(|days| days.get(&day)).is_some_and(Result::is_err)
     }
 }

@@ -13,7 +13,7 @@ use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{ExprFunctionExt, lit};
 use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
-use icebrew_core::{Day, Zone};
+use icebrew_core::{Day, Slot, Zone};
 use icebrew_table::{Layout, column, iceberg_schema, timestamp_type};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -39,9 +39,9 @@ pub struct CheckResult {
     pub suite: String,
     /// The table or file.
     pub subject: String,
-    pub day: Option<Day>,
+    pub day: Option<Slot>,
     /// For a range of days that is judged as one.
-    pub last_day: Option<Day>,
+    pub last_day: Option<Slot>,
     pub level: Level,
     pub metric: Metric,
     /// The metric with its arguments and filter.
@@ -74,7 +74,7 @@ pub(crate) fn number_or_text<S: serde::Serializer>(value: &Option<f64>, serializ
 
 impl CheckResult {
     /// One that is not measured yet.
-    pub(crate) fn new(name: &str, suite: &Suite, constraint: &Constraint, day: Option<Day>) -> Self {
+    pub(crate) fn new(name: &str, suite: &Suite, constraint: &Constraint, day: Option<Slot>) -> Self {
         let (metric, measure) = (constraint.metric, constraint.measure());
         Self {
             suite: name.to_owned(),
@@ -114,7 +114,7 @@ impl CheckResult {
 
 impl Suite {
     /// An `error` for each constraint, for when the rows cannot be read at all.
-    pub fn unmeasured(&self, name: &str, day: Option<Day>, problem: &str) -> Vec<CheckResult> {
+    pub fn unmeasured(&self, name: &str, day: Option<Slot>, problem: &str) -> Vec<CheckResult> {
         self.constraints
             .iter()
             .map(|constraint| CheckResult::new(name, self, constraint, day).broken(problem))
@@ -134,8 +134,9 @@ pub fn results_batch(run_id: &str, checked_at: i64, results: &[CheckResult]) -> 
         |of: fn(&CheckResult) -> Option<String>| Arc::new(results.iter().map(of).collect::<StringArray>()) as ArrayRef;
     let number =
         |of: fn(&CheckResult) -> Option<f64>| Arc::new(results.iter().map(of).collect::<Float64Array>()) as ArrayRef;
-    let day = |of: fn(&CheckResult) -> Option<Day>| {
-        Arc::new(results.iter().map(|result| of(result).map(Day::epoch_days)).collect::<Date32Array>()) as ArrayRef
+    let day = |of: fn(&CheckResult) -> Option<Slot>| {
+        Arc::new(results.iter().map(|result| of(result).map(|slot| slot.day().epoch_days())).collect::<Date32Array>())
+            as ArrayRef
     };
     let instants =
         TimestampMicrosecondArray::from_value(checked_at, results.len()).with_data_type(timestamp_type(Zone::UTC));
@@ -159,6 +160,7 @@ pub fn results_batch(run_id: &str, checked_at: i64, results: &[CheckResult]) -> 
         ("accepted", text(|result| result.accepted.clone())),
         ("bins", text(|result| result.bins.as_ref().map(|bins| json!(bins).to_string()))),
         ("samples", text(|result| (!result.samples.is_empty()).then(|| json!(result.samples).to_string()))),
+        ("interval", text(|result| result.day.filter(|slot| !slot.every().is_daily()).map(|slot| slot.to_string()))),
     ])?)
 }
 
@@ -187,7 +189,7 @@ pub(crate) async fn each_stored(rows: DataFrame, with_details: bool, mut take: i
         T::deserialize(IntoDeserializer::<serde::de::value::Error>::into_deserializer(text.unwrap_or_default()))
             .unwrap_or_default()
     }
-    let mut texts = vec!["suite", "subject", "measure", "level", "metric", "status", "accepted"];
+    let mut texts = vec!["suite", "subject", "measure", "level", "metric", "status", "accepted", "interval"];
     texts.extend(["message", "samples"].into_iter().filter(|_| with_details));
     let (numbers, reals) = (["checked_at", "day", "last_day"], ["value", "lower_bound", "upper_bound"]);
     let mut batches =
@@ -209,7 +211,8 @@ pub(crate) async fn each_stored(rows: DataFrame, with_details: bool, mut take: i
             let number =
                 |at: usize| numbers[at].is_valid(row).then(|| numbers[at].as_primitive::<Int64Type>().value(row));
             let [suite, subject, measure] = [0, 1, 2].map(|at| text(at).unwrap_or_default());
-            let [day, last_day] = [1, 2].map(|at| number(at).map(|days| Day::from_epoch_days(days as i32)));
+            let [day, last_day] = [1, 2].map(|at| number(at).map(|days| Day::from_epoch_days(days as i32).into()));
+            let day = text(7).and_then(|interval| interval.parse().ok()).or(day);
             let (level, metric, status, accepted) = (parsed(text(3)), parsed(text(4)), parsed(text(5)), text(6));
             let result = CheckResult {
                 suite,
@@ -224,8 +227,8 @@ pub(crate) async fn each_stored(rows: DataFrame, with_details: bool, mut take: i
                 value,
                 lower_bound,
                 upper_bound,
-                message: text(7),
-                samples: text(8).and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
+                message: text(8),
+                samples: text(9).and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
                 ..CheckResult::default()
             };
             take(Stored { checked_at: number(0).unwrap_or(0), result });
@@ -237,7 +240,7 @@ pub(crate) async fn each_stored(rows: DataFrame, with_details: bool, mut take: i
 /// From rows of `quality.results`: each constraint's latest result for its newest day, with when it was checked.
 pub async fn newest_results(rows: DataFrame) -> Result<Vec<(i64, CheckResult)>> {
     const NEWNESS: &str = "newness";
-    let order = [("day", false), ("checked_at", false), ("status", true)]
+    let order = [("day", false), ("interval", false), ("checked_at", false), ("status", true)]
         .map(|(name, is_rising)| column(name).sort(is_rising, false));
     let newness =
         row_number().partition_by(vec![column("suite"), column("measure")]).order_by(order.to_vec()).build()?;

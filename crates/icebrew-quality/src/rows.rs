@@ -7,7 +7,7 @@ use arrow::array::RecordBatchReader;
 use datafusion::logical_expr::{Cast, Expr};
 use datafusion::prelude::DataFrame;
 use iceberg::spec::{DataFile, PrimitiveLiteral, PrimitiveType};
-use icebrew_core::{Day, Fingerprint};
+use icebrew_core::{Fingerprint, Slot};
 use icebrew_metadata::RECORDS_FOLDER;
 use icebrew_table::{ContentToken, Engine, LiveFile, StoredFile, Table};
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ const FORMAT: u32 = 1;
 #[derive(Clone)]
 pub struct Rows {
     pub(crate) frame: DataFrame,
-    pub(crate) day: Option<Day>,
+    pub(crate) day: Option<Slot>,
     /// If there are any, the states of these merge to those of all.
     pub(crate) parts: Vec<Rows>,
     /// Files that hold exactly these rows.
@@ -64,7 +64,7 @@ impl Rows {
     }
 
     /// A day's files that are not committed yet. Their states are stored for when they are.
-    pub fn of_staged(engine: &Engine, table: &Table, day: Day, files: &[DataFile]) -> Result<Self> {
+    pub fn of_staged(engine: &Engine, table: &Table, day: Slot, files: &[DataFile]) -> Result<Self> {
         let rows = Self::from(engine.read_files(table.schema(), files.iter().map(StoredFile::from).collect())?).on(day);
         Ok(rows.stored_beside(
             engine,
@@ -73,14 +73,14 @@ impl Rows {
         ))
     }
 
-    /// Says which day these rows are.
-    pub fn on(self, day: Day) -> Self {
-        Self { day: Some(day), ..self }
+    /// Says which day, or part of one, these rows are.
+    pub fn on(self, day: impl Into<Slot>) -> Self {
+        Self { day: Some(day.into()), ..self }
     }
 
     /// Keeps the small states in the table's folder. `content` must change whenever the rows do.
     pub fn stored_beside(self, engine: &Engine, table: &Table, content: &impl Serialize) -> Self {
-        let name = self.day.map_or("whole".to_owned(), |day| day.to_string());
+        let name = self.day.map_or("whole".to_owned(), |day| day.to_string().replace([':', '/'], "-"));
         let location = format!("{}/{RECORDS_FOLDER}/{STATES_FOLDER}/{name}.msgpack", table.metadata().location());
         let token = Fingerprint::of(&(FORMAT, content, table.schema().as_struct(), engine.zone()));
         Self { stored: Some(StoredStates { location, token }), ..self }
@@ -114,7 +114,7 @@ impl Rows {
         &self.frame
     }
 
-    pub fn day(&self) -> Option<Day> {
+    pub fn day(&self) -> Option<Slot> {
         self.day
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use datafusion::prelude::DataFrame;
-use icebrew_core::Day;
+use icebrew_core::Slot;
 use icebrew_table::column;
 use serde::Serialize;
 use serde_json::Value;
@@ -25,7 +25,7 @@ pub struct Series {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Point {
-    pub day: Option<Day>,
+    pub day: Option<Slot>,
     /// In microseconds after the epoch.
     pub checked_at: i64,
     #[serde(serialize_with = "number_or_text")]

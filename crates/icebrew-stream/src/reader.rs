@@ -151,11 +151,11 @@ impl Reader {
     }
 
     fn finish(&mut self, messages: Messages, is_surveyed: bool, trouble: Option<StreamError>) -> Result<Batch> {
-        let rows = messages.finish(self.settings.zone)?;
+        let rows = messages.finish(self.settings.zone, self.broker.spec.every)?;
         self.pass_marks();
         let is_caught_up = is_surveyed && self.is_caught_up();
         if is_caught_up {
-            self.landed.caught_up = Some(self.settings.zone.day_of(self.survey.time));
+            self.landed.caught_up = Some(self.settings.zone.slot_of(self.broker.spec.every, self.survey.time));
         }
         Ok(Batch {
             rows,

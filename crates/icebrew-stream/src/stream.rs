@@ -135,10 +135,15 @@ impl<'a> Stream<'a> {
     }
 
     async fn open_table(&self) -> Result<Table> {
-        let (warehouse, layout) = (self.project.warehouse(), Messages::layout()?);
-        if warehouse.find(self.table).await?.is_some_and(|table| !layout.columns_lost_from(table.schema()).is_empty()) {
+        let (warehouse, layout) = (self.project.warehouse(), Messages::layout(self.spec.every)?);
+        let has_other_columns = |table: &Table| {
+            let lacks_intervals =
+                !self.spec.every.is_daily() && table.schema().field_by_name(icebrew_core::ARRIVED_BY).is_none();
+            lacks_intervals || !layout.columns_lost_from(table.schema()).is_empty()
+        };
+        if warehouse.find(self.table).await?.is_some_and(|table| has_other_columns(&table)) {
             return Err(StreamError::Invalid(format!(
-                "`{}` has other columns than a stream writes; give the source another `table`",
+                "`{}` has other columns than a stream with this `every` writes; give the source another `table`",
                 self.table
             )));
         }
@@ -234,9 +239,10 @@ impl Landing<'_> {
 
     async fn land(&mut self, table: &Table, batch: &Batch) -> Result<Table> {
         let engine = self.stream.project.warehouse().engine();
+        let rows = self.watch.without_erased(&batch.rows).await?;
         let commit = async {
             let mut writer = SortedWriter::new(engine, &WriteTarget::data(table)?)?;
-            writer.write(&batch.rows).await?;
+            writer.write(&rows).await?;
             let change = batch.landed.recorded_in(Change::append(writer.finish().await?));
             let committed = table.commit(&change).await;
             if matches!(committed, Err(MetadataError::Conflict { .. })) {
@@ -244,7 +250,7 @@ impl Landing<'_> {
             }
             Ok::<_, StreamError>(committed?)
         };
-        let (table, news) = futures::join!(commit, self.watch.inspect(&batch.rows));
+        let (table, news) = futures::join!(commit, self.watch.inspect(&rows));
         match news {
             Ok(news) if news.is_empty() => {}
             Ok(news) => {

@@ -120,14 +120,22 @@ pub fn column(name: &str) -> Expr {
     ident(name)
 }
 
+/// `name` as an identifier of standard SQL.
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
 pub fn day_literal(day: Day) -> Expr {
     lit(ScalarValue::Date32(Some(day.epoch_days())))
 }
 
+/// `micros` after the epoch.
+pub fn instant_literal(micros: i64, zone: Zone) -> Expr {
+    lit(ScalarValue::TimestampMicrosecond(Some(micros), Some(crate::types::zone_name(zone).into())))
+}
+
 /// True where `time`, a timestamp with a zone, falls on a day from `first` to `last`.
 pub fn within_days(time: Expr, zone: Zone, first: Day, last: Day) -> Expr {
-    let instant =
-        |micros| lit(ScalarValue::TimestampMicrosecond(Some(micros), Some(crate::types::zone_name(zone).into())));
     let instants = zone.instants(first, last);
-    time.clone().gt_eq(instant(instants.start)).and(time.lt(instant(instants.end)))
+    time.clone().gt_eq(instant_literal(instants.start, zone)).and(time.lt(instant_literal(instants.end, zone)))
 }

@@ -26,9 +26,9 @@ use crate::{CsvFile, Engine, Result, TableError, csv_columns, decode_text, exter
 
 pub(crate) type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 enum Format {
-    Parquet,
+    Parquet(ArrowReaderMetadata),
     Csv,
     Json,
 }
@@ -106,25 +106,20 @@ struct LocalFile {
     schema: SchemaRef,
     /// The file, or for text a temporary copy in the one dialect that Arrow reads.
     content: SharedFile,
-    /// Of Parquet.
-    footer: Option<ArrowReaderMetadata>,
 }
 
 impl LocalFile {
     fn open(path: &Path, file: File, zone: Zone) -> Fallible<Self> {
         let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-            "parquet" => Format::Parquet,
+            "parquet" => Format::Parquet(ArrowReaderMetadata::load(&file, Default::default())?),
             "csv" | "tsv" => Format::Csv,
             "jsonl" | "ndjson" | "json" => Format::Json,
             _ => return Err("its name must end in .parquet, .csv, .tsv or .jsonl".into()),
         };
-        let footer = matches!(format, Format::Parquet)
-            .then(|| ArrowReaderMetadata::load(&file, Default::default()))
-            .transpose()?;
-        let (schema, content) = match (&footer, format) {
-            (Some(footer), _) => (footer.schema().as_ref().clone(), file),
-            (_, Format::Csv) => csv_columns::typed(CsvFile::new(decode_text(file))?, zone)?,
-            _ => {
+        let (schema, content) = match &format {
+            Format::Parquet(footer) => (footer.schema().as_ref().clone(), file),
+            Format::Csv => csv_columns::typed(CsvFile::new(decode_text(file))?, zone)?,
+            Format::Json => {
                 let copy = json_lines(file)?;
                 (arrow::json::reader::infer_json_schema(BufReader::new(&copy), None)?.0, copy)
             }
@@ -134,20 +129,19 @@ impl LocalFile {
             format,
             schema: Arc::new(schema),
             content: SharedFile::new(content)?,
-            footer,
         })
     }
 
     /// Hands each batch of one part to `take` until that returns false. A part is a row group, or all of a text.
     fn scan(&self, part: usize, mut take: impl FnMut(RecordBatch) -> bool) -> Fallible<()> {
         let (file, schema) = (self.content.clone(), Arc::clone(&self.schema));
-        let batches: Box<dyn RecordBatchReader> = match (&self.footer, self.format) {
-            (Some(footer), _) => {
+        let batches: Box<dyn RecordBatchReader> = match &self.format {
+            Format::Parquet(footer) => {
                 let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer.clone());
                 Box::new(reader.with_row_groups(vec![part]).with_batch_size(8192).build()?)
             }
-            (_, Format::Csv) => Box::new(arrow::csv::ReaderBuilder::new(schema).with_header(true).build(file)?),
-            _ => Box::new(
+            Format::Csv => Box::new(arrow::csv::ReaderBuilder::new(schema).with_header(true).build(file)?),
+            Format::Json => Box::new(
                 arrow::json::ReaderBuilder::new(schema).with_coerce_primitive(true).build(BufReader::new(file))?,
             ),
         };
@@ -169,7 +163,8 @@ impl PartitionStream for LocalFile {
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         const PARTS_AT_ONCE: usize = 4;
         const BATCHES_AHEAD: usize = 16;
-        let (file, parts) = (self.clone(), self.footer.as_ref().map_or(1, |footer| footer.metadata().num_row_groups()));
+        let parts = if let Format::Parquet(footer) = &self.format { footer.metadata().num_row_groups() } else { 1 };
+        let file = self.clone();
         let start = move |part| {
             let mut stream = RecordBatchReceiverStreamBuilder::new(Arc::clone(&file.schema), BATCHES_AHEAD);
             let (file, batches) = (file.clone(), stream.tx());

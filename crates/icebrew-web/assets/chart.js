@@ -19,7 +19,7 @@ function ticks(low, high) {
 export function chart(points, label) {
   const numbers = points.flatMap((point) => [point.value, point.lower_bound, point.upper_bound]).filter(Number.isFinite);
   const levels = numbers.length ? ticks(Math.min(...numbers), Math.max(...numbers)) : [0, 1];
-  const time = (point) => (point.day ? Date.parse(point.day) : point.checked_at / 1000);
+  const time = (point) => (point.day ? Date.parse(point.day.replace(/\/.*/, "Z")) : point.checked_at / 1000);
   const [start, end] = [time(points[0]), time(points.at(-1))];
   const x = (point) => LEFT + 8 + (RIGHT - LEFT - 16) * (end > start ? (time(point) - start) / (end - start) : 0.5);
   const y = (value) => BOTTOM - ((BOTTOM - TOP) * (value - levels[0])) / (levels.at(-1) - levels[0]);

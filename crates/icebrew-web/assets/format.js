@@ -24,11 +24,11 @@ export const ago = orNone((time) => {
   return unit ? `${plural(Math.floor(minutes / size), unit)} ago` : "just now";
 });
 
-export const addDays = (day, days) => new Date(Date.parse(day) + days * 86_400_000).toISOString().slice(0, 10);
+export const addDays = (day, days) => new Date(Date.parse(day.slice(0, 10)) + days * 86_400_000).toISOString().slice(0, 10);
 export const fileName = (location) => location.split("/").at(-1);
 
 const TONES = {
-  good: ["built", "passed", "success", "frozen"],
+  good: ["built", "passed", "success", "frozen", "dropped"],
   warn: ["stale", "up_for_retry", "blocked", "upstream_failed", "no_data"],
   bad: ["held_back", "missing", "changed", "failed", "error"],
   busy: ["running", "deferred", "up_for_reschedule", "queued"],

@@ -1,7 +1,8 @@
+use crate::arrival;
 use std::collections::BTreeMap;
 
 use arrow::array::{BooleanArray, RecordBatch};
-use icebrew_core::{ARRIVAL_DAY, Span, Zone};
+use icebrew_core::{Every, Span, Zone};
 use icebrew_table::{Engine, Layout, PartitionField, SortField, iceberg_schema};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -111,6 +112,8 @@ pub struct ActionSpec {
     /// No longer built. Its table stays.
     #[serde(default)]
     pub retired: bool,
+    /// How long its days stay.
+    pub keep: Option<Span>,
     pub description: Option<String>,
     pub owner: Option<String>,
 }
@@ -145,6 +148,9 @@ pub struct ActionDefinition {
     #[serde(skip_serializing_if = "is_default")]
     pub sort: Vec<String>,
     pub timezone: Zone,
+    /// That of its source.
+    #[serde(skip_serializing_if = "Every::is_daily")]
+    pub every: Every,
     /// The name of the [`Action`] whose `accepts` and `keeps` apply.
     #[serde(skip_serializing_if = "is_default")]
     pub code: Option<String>,
@@ -156,7 +162,7 @@ impl ActionDefinition {
         let action = crate::parse::CompiledAction::new(self, engine, registry, &mut crate::json::Trie::default())?;
         Ok(Layout {
             schema: iceberg_schema(&action.table_schema())?,
-            partitioning: vec![PartitionField::identity(ARRIVAL_DAY), PartitionField::day(&self.time)],
+            partitioning: [arrival::partitioning(self.every), vec![PartitionField::day(&self.time)]].concat(),
             sort: self.sort.iter().map(|term| Self::sort_field(term)).collect(),
         })
     }

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use icebrew_core::{Secret, Span};
+use icebrew_core::{Every, Secret, Span};
 use serde::{Deserialize, Deserializer};
 
 use crate::{Result, invalid};
@@ -23,6 +23,9 @@ pub struct KafkaSpec {
     /// More of librdkafka's settings.
     #[serde(default)]
     pub properties: BTreeMap<String, Secret>,
+    /// That of its source.
+    #[serde(skip)]
+    pub every: Every,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -3,6 +3,7 @@
 mod action;
 mod kafka;
 mod parser;
+mod postgres;
 mod registry;
 mod source;
 
@@ -10,6 +11,7 @@ pub use self::kafka::{KafkaSpec, Sasl};
 pub use self::source::SourceSpec;
 pub use action::{Action, ActionDefinition, ActionSpec, Columns, Dedup, PostTransform, PreTransform};
 pub use parser::{Attribute, AttributeParser, Input, OnError, ParserSpec, TimeUnit, ValueType};
+pub use postgres::PostgresSpec;
 pub use registry::Registry;
 
 /// An error from a parser or an action written in Rust.

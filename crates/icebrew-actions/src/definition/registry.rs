@@ -78,6 +78,7 @@ impl Registry {
             dedup: after.dedup.filter(|dedup| *dedup != super::Dedup::default()),
             sort: after.sort,
             timezone,
+            every: Default::default(),
             code: is_code.then(|| name.to_owned()),
         })
     }

@@ -1,4 +1,5 @@
-use icebrew_core::{Day, Span, fill_day};
+use super::PostgresSpec;
+use icebrew_core::{Day, Every, Slot, Span, fill_template};
 use icebrew_table::TableName;
 use serde::Deserialize;
 
@@ -14,12 +15,18 @@ pub struct SourceSpec {
     pub table: Option<TableName>,
     /// In place of `path`: a topic. Its messages are read from `table`, where a stream lands them.
     pub kafka: Option<KafkaSpec>,
+    /// In place of `path`: a database. A run copies its rows to the table `raw.NAME`.
+    pub postgres: Option<PostgresSpec>,
+    /// How often events arrive. For less than a day it takes `{{ hour }}` in `path`, or `kafka`.
+    pub every: Every,
+    /// How long its rejects, messages and copies stay.
+    pub keep: Option<Span>,
     /// The partition column of `table` that gives the arrival day.
     pub arrival_day: Option<String>,
     /// A day waits until this file is in its folder.
     pub ready: Option<String>,
-    /// Days known to have no events.
-    pub skip_days: Vec<Day>,
+    /// Days, or parts of days, known to have no events.
+    pub skip_days: Vec<Slot>,
     pub max_lateness: Span,
     /// The share of lines that may be malformed, and of an action's rows that may be rejected.
     pub max_rejected: f64,
@@ -31,6 +38,9 @@ impl Default for SourceSpec {
             path: None,
             table: None,
             kafka: None,
+            postgres: None,
+            every: Every::DAY,
+            keep: None,
             arrival_day: None,
             ready: None,
             skip_days: Vec::new(),
@@ -47,16 +57,36 @@ impl SourceSpec {
 
     /// Whether the source says on which day each event arrived.
     pub fn is_dated(&self) -> bool {
-        self.kafka.is_some()
-            || self.arrival_day.is_some()
-            || self.path.as_deref().is_some_and(|path| fill_day(path, "") != path)
+        self.kafka.is_some() || self.arrival_day.is_some() || self.path_has("ds")
+    }
+
+    pub(crate) fn path_has(&self, name: &str) -> bool {
+        self.path.as_deref().is_some_and(|path| fill_template(path, &[(name, "")]) != path)
+    }
+
+    /// The intervals that `skip_days` names.
+    pub fn skipped(&self) -> impl Iterator<Item = Slot> {
+        self.skip_days.iter().flat_map(|&skipped| self.every.first_in(skipped).through(skipped))
     }
 
     pub fn check(&self) -> Result<()> {
-        let has_other_template = |text: &String| fill_day(text, "").contains("{{");
+        let has_other_template = |text: &String| Slot::from(Day::MIN).fill(text).contains("{{");
+        let finest = if self.every.minutes() % 60 == 0 { "hour" } else { "minute" };
         match self {
+            Self { postgres: Some(postgres), .. } => match self {
+                Self {
+                    path: None,
+                    table: None,
+                    kafka: None,
+                    arrival_day: None,
+                    ready: None,
+                    every: Every::DAY,
+                    ..
+                } if self.skip_days.is_empty() => postgres.check(),
+                _ => invalid("beside `postgres`, a source takes only `keep`"),
+            },
             _ if self.path.is_some() == (self.table.is_some() || self.kafka.is_some()) => {
-                invalid("give one of `path`, `table` and `kafka`")
+                invalid("give one of `path`, `table`, `kafka` and `postgres`")
             }
             Self { kafka: Some(_), .. } if self.arrival_day.is_some() || self.ready.is_some() => {
                 invalid("`kafka` takes no `arrival_day` or `ready`")
@@ -69,7 +99,16 @@ impl SourceSpec {
             }
             Self { table: Some(_), ready: Some(_), .. } => invalid("`ready` is for a `path`"),
             _ if self.path.iter().chain(&self.ready).any(has_other_template) => {
-                invalid("the only template is {{ ds }}")
+                invalid("the only templates are {{ ds }}, {{ hour }} and {{ minute }}")
+            }
+            _ if self.path_has("hour") && !self.path_has("ds") || self.path_has("minute") && !self.path_has("hour") => {
+                invalid("{{ minute }} needs {{ hour }} in the path, and that needs {{ ds }}")
+            }
+            _ if !self.every.is_daily() && self.kafka.is_none() && !self.path_has(finest) => {
+                invalid(format!("`every = {}` needs {{{{ {finest} }}}} in the `path`, or `kafka`", self.every))
+            }
+            _ if self.every.is_daily() && self.skip_days.iter().any(|skipped| !skipped.every().is_daily()) => {
+                invalid("`skip_days` takes whole days, unless `every` is shorter")
             }
             _ if !self.skip_days.is_empty() && !self.is_dated() => invalid("`skip_days` needs a dated source"),
             _ if !(0.0..=1.0).contains(&self.max_rejected) => invalid("`max_rejected` is a share from 0 to 1"),

@@ -101,7 +101,7 @@ fn iso_fields(text: &str) -> Option<Parsed> {
 fn resolve(mut fields: Parsed, zone: Zone) -> Option<i64> {
     if fields.timestamp().is_none() && fields.minute().is_none() {
         if fields.hour_mod_12().is_none() && fields.offset().is_none() {
-            return Some(zone.start_of(fields.to_naive_date().ok()?.into()));
+            return Some(zone.start_of(fields.to_naive_date().ok().map(icebrew_core::Day::from)?));
         }
         fields.set_minute(0).ok()?;
     }

@@ -1,7 +1,9 @@
 //! A chunk of lines to batches of rows, rejects and counts.
 
+use super::{ERASED_REASON, LineProbe};
+use crate::ActionDefinition;
 use arrow::array::RecordBatch;
-use icebrew_core::Zone;
+use icebrew_core::{Slot, Zone};
 use icebrew_table::Engine;
 
 use super::compile::CompiledAction;
@@ -24,17 +26,26 @@ pub(super) struct Plan {
     trie: Trie,
     arrival: Arrival,
     event_types: EventTypes,
+    probe: LineProbe,
 }
 
 impl Plan {
     pub(super) fn new(stage: ParseStage, engine: &Engine, registry: &Registry) -> Result<Self> {
         let mut trie = Trie::default();
-        let compile =
-            stage.actions.iter().map(|action| CompiledAction::new(&action.definition, engine, registry, &mut trie));
-        let actions = compile.collect::<Result<_>>()?;
+        let compile = |action: &super::StagedAction| {
+            let every = stage.arrival_day.map(Slot::every).unwrap_or_default();
+            let definition = ActionDefinition { every, ..action.definition.clone() };
+            let erased = stage.erased.iter().flat_map(|id| id.columns_in(&definition).map(|at| (at, id.ids.clone())));
+            Ok(CompiledAction {
+                erased: erased.collect(),
+                ..CompiledAction::new(&definition, engine, registry, &mut trie)?
+            })
+        };
+        let actions = stage.actions.iter().map(compile).collect::<Result<_>>()?;
+        let probe = LineProbe::new(&stage.erased, engine, registry)?;
         let event_types = EventTypes::new(&stage.actions, &mut trie)?;
         let arrival = Arrival::new(stage.arrival_day, stage.max_lateness, engine.zone());
-        Ok(Self { stage, actions, zone: engine.zone(), trie, arrival, event_types })
+        Ok(Self { stage, actions, zone: engine.zone(), trie, arrival, event_types, probe })
     }
 
     pub(super) fn wanted_columns(&self) -> WantedColumns {
@@ -117,6 +128,10 @@ impl<'a> ChunkParser<'a> {
                 builder.rejects.drain(..),
                 text_of,
             ));
+        }
+        let erased = self.plan.probe.blank(&mut parsed.rejects)?;
+        for (.., reason) in parsed.counts.first_problems.iter_mut().filter(|(_, line, _)| erased.contains(line)) {
+            ERASED_REASON.clone_into(reason);
         }
         if let Some(partition) = chunk.partition {
             parsed

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use icebrew_core::{ARRIVAL_DAY, Suggestion};
-use icebrew_table::{Engine, RowExpression, check_repeatable, timestamp_type};
+use icebrew_core::{ARRIVAL_DAY, ARRIVED_BY, Day, Suggestion};
+use icebrew_table::{Engine, HashedIds, RowExpression, check_repeatable, timestamp_type};
 use itertools::Itertools;
 
 use super::POSITION;
@@ -20,12 +20,14 @@ pub(crate) struct CompiledAction {
     pub(super) leaves: Vec<Leaf>,
     pub(super) columns: Vec<Computation>,
     pub(super) schema: SchemaRef,
-    /// `schema`, then the arrival day and the position.
+    /// `schema`, then the arrival and the position.
     pub(super) parsed_schema: SchemaRef,
     pub(super) time: usize,
     pub(super) key: Vec<usize>,
     pub(super) filter: Option<RowExpression>,
     pub(super) code: Option<Arc<dyn Action>>,
+    /// The positions of columns, each with the values whose rows are erased.
+    pub(super) erased: Vec<(usize, HashedIds)>,
 }
 
 #[derive(Default)]
@@ -110,7 +112,9 @@ impl CompiledAction {
             check_repeatable(&condition)?;
             engine.compile(condition, &schema)
         };
-        fields.extend([Field::new(ARRIVAL_DAY, DataType::Date32, true), Field::new(POSITION, DataType::UInt64, false)]);
+        let arrival = crate::arrival::columns(Some(definition.every.first_in(Day::MIN)), engine.zone(), 0);
+        fields.extend(arrival.iter().map(|(name, values)| Field::new(*name, values.data_type().clone(), true)));
+        fields.push(Field::new(POSITION, DataType::UInt64, false));
         Ok(Self {
             levels: compiler.levels()?,
             scopes: compiler.scopes,
@@ -127,18 +131,46 @@ impl CompiledAction {
                 .map_err(|error| ActionError::from(error).within("`where`".into()))?,
             code: definition.code.as_ref().map(|name| registry.action(name).cloned()).transpose()?,
             schema,
+            erased: Vec::new(),
+        })
+    }
+
+    /// One attribute of every event. It has no time, so its rows cannot be finished.
+    pub(super) fn of_attribute(
+        attribute: &Attribute,
+        engine: &Engine,
+        registry: &Registry,
+        trie: &mut Trie,
+    ) -> Result<Self> {
+        let mut compiler = Compiler { engine, registry, trie, scopes: vec![Scope::default()], leaves: Vec::new() };
+        let (columns, schema) =
+            (vec![compiler.attribute("id", attribute, OnError::Reject)?], Arc::new(Schema::empty()));
+        let (levels, (time, key, filter, code, erased)) = (compiler.levels()?, Default::default());
+        let Compiler { scopes, leaves, .. } = compiler;
+        Ok(Self {
+            scopes,
+            levels,
+            leaves,
+            columns,
+            parsed_schema: Arc::clone(&schema),
+            schema,
+            time,
+            key,
+            filter,
+            code,
+            erased,
         })
     }
 
     pub(crate) fn table_schema(&self) -> Schema {
-        Schema::new(&self.parsed_schema.fields()[..=self.columns.len()])
+        Schema::new(&self.parsed_schema.fields()[..self.parsed_schema.fields().len() - 1])
     }
 }
 
 fn check_names(definition: &ActionDefinition) -> Result<()> {
-    let names = definition.columns.keys().map(String::as_str).chain([ARRIVAL_DAY, POSITION]);
+    let names = definition.columns.keys().map(String::as_str).chain([ARRIVAL_DAY, ARRIVED_BY, POSITION]);
     match names.duplicates_by(|name| name.to_lowercase()).next() {
-        Some(name @ (ARRIVAL_DAY | POSITION)) => {
+        Some(name @ (ARRIVAL_DAY | ARRIVED_BY | POSITION)) => {
             invalid(format!("icebrew adds the column `{name}` itself; choose another name"))
         }
         Some(name) => invalid(format!("two columns are named `{name}`, in different letter case")),

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
-use icebrew_core::Day;
+use icebrew_core::Slot;
 use serde::{Deserialize, Serialize};
 
 /// `lines` = `matched` + `unmatched` + `malformed`.
@@ -13,12 +13,14 @@ pub struct LineCounts {
     pub malformed: u64,
 }
 
-/// The `rows` that are neither `filtered` nor `rejected` go on to de-duplication.
+/// The `rows` that are not `filtered`, `rejected` or `erased` go on to de-duplication.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ActionCounts {
     pub rows: u64,
     pub filtered: u64,
     pub rejected: u64,
+    #[serde(default)]
+    pub erased: u64,
     /// Bad values that `on_error = null` turned into null.
     pub nulled: u64,
 }
@@ -29,7 +31,7 @@ pub struct FileCounts {
     pub lines: LineCounts,
     pub actions: BTreeMap<usize, ActionCounts>,
     /// In an undated source: the rows that each action got for each day.
-    pub days: BTreeMap<usize, BTreeMap<Day, u64>>,
+    pub days: BTreeMap<usize, BTreeMap<Slot, u64>>,
     /// The line and reason of the first malformed line, under `None`, and of each action's first reject.
     pub first_problems: Vec<(Option<usize>, u64, String)>,
 }
@@ -48,6 +50,7 @@ impl AddAssign for ActionCounts {
         self.rows += other.rows;
         self.filtered += other.filtered;
         self.rejected += other.rejected;
+        self.erased += other.erased;
         self.nulled += other.nulled;
     }
 }

@@ -8,7 +8,7 @@ use arrow::array::{
 };
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, TimestampMicrosecondType};
-use icebrew_core::{Day, Span, Zone};
+use icebrew_core::{Day, Slot, Span, Zone};
 
 use super::compile::CompiledAction;
 use super::compute::{Faults, apart_from_errors};
@@ -20,27 +20,27 @@ const LINE_BITS: u32 = 40;
 /// When events arrived, and so which event times can be true.
 pub(super) struct Arrival {
     zone: Zone,
-    day: Option<Day>,
+    slot: Option<Slot>,
     max_lateness: Span,
     plausible: Range<i64>,
 }
 
 impl Arrival {
-    pub(super) fn new(day: Option<Day>, max_lateness: Span, zone: Zone) -> Self {
+    pub(super) fn new(slot: Option<Slot>, max_lateness: Span, zone: Zone) -> Self {
         // A time of zero, or one read in the wrong unit, falls outside these.
         const YEAR_1971: Day = Day::from_epoch_days(365);
         const YEAR_2200: Day = Day::from_epoch_days(84_006);
-        let plausible = match (day, max_lateness.whole_days()) {
+        let plausible = match (slot.map(Slot::day), max_lateness.whole_days()) {
             (None, _) => zone.instants(YEAR_1971, YEAR_2200 - 1),
             (Some(day), Some(days)) => zone.instants(day - days, day + 1),
             (Some(day), None) => zone.start_of(day) - max_lateness.micros()..zone.start_of(day + 2),
         };
-        Self { zone, day, max_lateness, plausible }
+        Self { zone, slot, max_lateness, plausible }
     }
 
     fn problem(&self, column: &str, time: Option<i64>) -> String {
         let Some(time) = time else { return format!("{column} is null, and is the event's time") };
-        let limit = match self.day {
+        let limit = match self.slot.map(Slot::day) {
             None => "not in the years 1971 to 2199; is its `unit` right?".to_owned(),
             Some(day) if time < self.plausible.start => {
                 format!("over {} (`max_lateness`) before the arrival day {day}", self.max_lateness)
@@ -69,18 +69,30 @@ impl CompiledAction {
         }
         let kept = self.kept(&rows, &mut faults)?;
 
-        let mut day_of = arrival.zone.day_finder();
-        let days = match arrival.day {
-            Some(day) => Date32Array::from_value(day.epoch_days(), lines.len()),
-            None => Date32Array::from_iter_values(times.values().iter().map(|&time| day_of(time).epoch_days())),
+        let (mut kept, passed) = (kept.values().clone(), kept.true_count());
+        for (column, ids) in &self.erased {
+            kept &= &!&ids.rows_in(rows.column(*column))?;
+        }
+        let arrived: Vec<ArrayRef> = match arrival.slot {
+            Some(slot) => crate::arrival::columns(Some(slot), arrival.zone, lines.len())
+                .into_iter()
+                .map(|(_, values)| values)
+                .collect(),
+            None => {
+                let days = times.values().iter().copied().map(arrival.zone.day_finder());
+                vec![Arc::new(Date32Array::from_iter_values(days.map(Day::epoch_days)))]
+            }
         };
         let positions = UInt64Array::from_iter_values(lines.iter().map(|line| (file as u64) << LINE_BITS | line));
-        let columns = rows.columns().iter().cloned().chain([Arc::new(days) as ArrayRef, Arc::new(positions)]);
-        let rows =
-            filter_record_batch(&RecordBatch::try_new(Arc::clone(&self.parsed_schema), columns.collect())?, &kept)?;
+        let columns = rows.columns().iter().cloned().chain(arrived).chain([Arc::new(positions) as ArrayRef]);
+        let rows = filter_record_batch(
+            &RecordBatch::try_new(Arc::clone(&self.parsed_schema), columns.collect())?,
+            &kept.into(),
+        )?;
 
         builder.counts.nulled += faults.nulled;
-        builder.counts.filtered += (lines.len() - rows.num_rows() - faults.rejected.len()) as u64;
+        builder.counts.erased += (passed - rows.num_rows()) as u64;
+        builder.counts.filtered += (lines.len() - passed - faults.rejected.len()) as u64;
         builder.rejects.extend(faults.rejected.into_iter().map(|(row, reason)| (lines[row], reason)));
         Ok(rows)
     }

@@ -5,6 +5,7 @@ mod chunk;
 mod compile;
 mod compute;
 mod counts;
+mod erasure;
 mod event_types;
 mod extract;
 mod finish;
@@ -15,12 +16,13 @@ mod worker;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use icebrew_core::{Day, Span};
+use icebrew_core::{Slot, Span};
 use icebrew_table::{Engine, FileDescription, WriteTarget};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::compile::CompiledAction;
 pub use self::counts::{ActionCounts, FileCounts, LineCounts};
+pub use self::erasure::{ERASED_REASON, Identifier, LineProbe};
 pub use self::event_types::{near_misses, type_path};
 pub use self::preview::{Glance, Preview};
 pub use self::rejects::{Reject, rejects_layout, rejects_partitions};
@@ -36,9 +38,11 @@ pub struct ParseStage {
     /// In order of name, which breaks ties between duplicates.
     pub files: Vec<RawFile>,
     /// `None` in an undated source, where each event arrives on its own day.
-    pub arrival_day: Option<Day>,
+    pub arrival_day: Option<Slot>,
     pub max_lateness: Span,
     pub actions: Vec<StagedAction>,
+    /// People whose rows are left out, and whose rejects are blanked.
+    pub erased: Vec<Identifier>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,7 +56,7 @@ pub struct StagedAction {
 #[derive(Debug, Default)]
 pub struct Parsed {
     /// By the action's position in the stage, and by arrival day.
-    pub rows: BTreeMap<(usize, Day), DayRows>,
+    pub rows: BTreeMap<(usize, Slot), DayRows>,
     /// By the file's position in the stage.
     pub counts: Vec<FileCounts>,
     /// The values found at the path that the actions match on most, and how often.

@@ -1,11 +1,12 @@
 //! The rows of `rejects.SOURCE`.
 
+use crate::arrival;
 use std::fmt::Write;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Date32Array, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use iceberg::spec::Datum;
-use icebrew_core::{ARRIVAL_DAY, Day};
+use icebrew_core::{ARRIVAL_DAY, ARRIVED_BY, Day, Every, Slot, Zone};
 use icebrew_table::{Layout, PartitionField, Partitions, SortField, iceberg_schema};
 use serde::Serialize;
 
@@ -58,31 +59,35 @@ fn escaped(raw: &[u8]) -> String {
     })
 }
 
-pub(super) fn batch(arrival_day: Option<Day>, file: &str, rejects: &[Reject]) -> Result<RecordBatch> {
+pub(super) fn batch(arrival: Option<Slot>, zone: Zone, file: &str, rejects: &[Reject]) -> Result<RecordBatch> {
     let texts =
         |text: fn(&Reject) -> Option<&str>| Arc::new(rejects.iter().map(text).collect::<StringArray>()) as ArrayRef;
-    Ok(RecordBatch::try_from_iter([
-        (ARRIVAL_DAY, Arc::new(Date32Array::from(vec![arrival_day.map(Day::epoch_days); rejects.len()])) as ArrayRef),
-        ("file", Arc::new(StringArray::new_repeated(file, rejects.len()))),
+    Ok(RecordBatch::try_from_iter(arrival::columns(arrival, zone, rejects.len()).into_iter().chain([
+        ("file", Arc::new(StringArray::new_repeated(file, rejects.len())) as ArrayRef),
         ("line", Arc::new(Int64Array::from_iter_values(rejects.iter().map(|reject| reject.line as i64)))),
         ("action", texts(|reject| reject.action.as_deref())),
         ("reason", texts(|reject| Some(&reject.reason))),
         ("raw", texts(|reject| reject.raw.as_deref())),
-    ])?)
+    ]))?)
 }
 
-pub fn rejects_layout() -> Result<Layout> {
+pub fn rejects_layout(every: Every) -> Result<Layout> {
     Ok(Layout {
-        schema: iceberg_schema(batch(None, "", &[])?.schema_ref())?,
-        partitioning: vec![PartitionField::identity(ARRIVAL_DAY), PartitionField::identity("action")],
+        schema: iceberg_schema(batch(Some(every.first_in(Day::MIN)), Zone::UTC, "", &[])?.schema_ref())?,
+        partitioning: [arrival::partitioning(every), vec![PartitionField::identity("action")]].concat(),
         sort: vec![SortField::ascending("file"), SortField::ascending("line")],
     })
 }
 
 /// The partitions of these arrival days and actions. An action of `None` stands for malformed lines.
-pub fn rejects_partitions<'a>(parts: impl IntoIterator<Item = (Option<Day>, Option<&'a str>)>) -> Partitions {
-    let tuple = |(day, action): (Option<Day>, Option<&str>)| {
-        vec![day.map(|day| Datum::date(day.epoch_days())), action.map(Datum::string)]
+pub fn rejects_partitions<'a>(
+    every: Every,
+    zone: Zone,
+    parts: impl IntoIterator<Item = (Option<Slot>, Option<&'a str>)>,
+) -> Partitions {
+    let column = if every.is_daily() { ARRIVAL_DAY } else { ARRIVED_BY };
+    let tuple = |(slot, action): (Option<Slot>, Option<&str>)| {
+        vec![slot.map(|slot| Partitions::value_of(slot, zone)), action.map(Datum::string)]
     };
-    Partitions::new(&[ARRIVAL_DAY, "action"], parts.into_iter().map(tuple))
+    Partitions::new(&[column, "action"], parts.into_iter().map(tuple))
 }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{Date32Type, TimestampMicrosecondType};
-use icebrew_core::Day;
+use icebrew_core::{Day, Slot};
 use icebrew_table::{Engine, SortedWriter, WriteTarget, concat_rows};
 use itertools::Itertools;
 use tokio::runtime::Handle;
@@ -23,7 +23,7 @@ const UNSPLIT_BYTES: usize = 16 << 20;
 pub(super) struct Job {
     plan: Plan,
     readers: ReaderPool,
-    store: RowStore<(usize, Day)>,
+    store: RowStore<(usize, Slot)>,
     rejects: tokio::sync::Mutex<Option<SortedWriter>>,
     tally: Mutex<Parsed>,
     progress: Box<dyn Fn(u64) + Send + Sync>,
@@ -74,8 +74,12 @@ impl Job {
                 unsplit_bytes = 0;
             }
             if !rejects.is_empty() {
-                let batch =
-                    rejects::batch(self.plan.stage.arrival_day, &chunk.file_name(&self.plan.stage.files), &rejects)?;
+                let batch = rejects::batch(
+                    self.plan.stage.arrival_day,
+                    self.plan.zone,
+                    &chunk.file_name(&self.plan.stage.files),
+                    &rejects,
+                )?;
                 if let Some(writer) = self.rejects.blocking_lock().as_mut() {
                     Handle::current().block_on(writer.write(&batch))?;
                 }
@@ -104,15 +108,15 @@ impl Job {
         })
     }
 
-    fn arrival_days<'a>(&self, action: usize, batch: &'a RecordBatch) -> impl Iterator<Item = Day> + use<'a> {
+    fn arrival_days<'a>(&self, action: usize, batch: &'a RecordBatch) -> impl Iterator<Item = Slot> + use<'a> {
         let days = batch.column(self.plan.actions[action].columns.len()).as_primitive::<Date32Type>();
-        days.values().iter().map(|&day| Day::from_epoch_days(day))
+        days.values().iter().map(|&day| Day::from_epoch_days(day).into())
     }
 
     fn split_by_day(&self, batches: Vec<(usize, RecordBatch)>) -> Result<()> {
         for (action, batches) in batches.into_iter().into_group_map() {
             let batch = concat_rows(&self.plan.actions[action].parsed_schema, batches)?;
-            let mut days: BTreeMap<Day, Vec<u32>> = BTreeMap::new();
+            let mut days: BTreeMap<Slot, Vec<u32>> = BTreeMap::new();
             self.arrival_days(action, &batch).zip(0..).for_each(|(day, row)| days.entry(day).or_default().push(row));
             for (day, rows) in days {
                 self.keep(action, day, take_record_batch(&batch, &UInt32Array::from(rows))?)?;
@@ -121,7 +125,7 @@ impl Job {
         Ok(())
     }
 
-    fn keep(&self, number: usize, arrival_day: Day, batch: RecordBatch) -> Result<()> {
+    fn keep(&self, number: usize, arrival_day: Slot, batch: RecordBatch) -> Result<()> {
         let action = &self.plan.actions[number];
         let times = batch.column(action.time).as_primitive::<TimestampMicrosecondType>().values();
         let event_days: BTreeSet<_> = times.iter().copied().map(self.plan.zone.day_finder()).dedup().collect();

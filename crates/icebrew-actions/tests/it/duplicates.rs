@@ -66,7 +66,10 @@ async fn check(seed: u64, per_day: usize, within: Option<i64>, memory_limit: usi
         .table_for_writing(&"t.rows".parse().unwrap(), &definition.layout(engine, &case.registry).unwrap())
         .await
         .unwrap();
-    let rejects = warehouse.table_for_writing(&"t.rejects".parse().unwrap(), &rejects_layout().unwrap()).await.unwrap();
+    let rejects = warehouse
+        .table_for_writing(&"t.rejects".parse().unwrap(), &rejects_layout(Default::default()).unwrap())
+        .await
+        .unwrap();
     let (mut earlier, mut published) = (Vec::new(), Vec::new());
     for (arrival, events) in events.chunks(per_day).enumerate() {
         for (file, events) in events.chunks(per_day.div_ceil(3)).enumerate() {
@@ -82,7 +85,7 @@ async fn check(seed: u64, per_day: usize, within: Option<i64>, memory_limit: usi
             )
             .unwrap();
         }
-        let day = Day::from_epoch_days((MIDNIGHT / 86_400) as i32) + arrival as i32;
+        let day = (Day::from_epoch_days((MIDNIGHT / 86_400) as i32) + arrival as i32).into();
         let mut parse = case
             .stage("test_v1", RawFile::find(engine.storage(), folder.path(), &format!("{arrival}-*")).await.unwrap())
             .unwrap();

@@ -47,7 +47,7 @@ impl Case {
     fn stage(&self, name: &str, files: Vec<RawFile>) -> Result<ParseStage, ActionError> {
         let definition = self.registry.definition(name, self.settings.zone)?;
         let actions = vec![StagedAction { name: name.to_owned(), definition, build: true }];
-        Ok(ParseStage { files, arrival_day: None, max_lateness: Span::days(30), actions })
+        Ok(ParseStage { files, arrival_day: None, max_lateness: Span::days(30), actions, erased: Vec::new() })
     }
 
     async fn preview(&self, action: &str, file: &str, content: &[u8]) -> Result<Preview, ActionError> {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use arrow::json::writer::JsonArray;
 use icebrew::actions::Preview;
-use icebrew::project::{DayState, DayStatus, ParserUse, RunReport, TableReport, day_ranges, held_table};
+use icebrew::project::{DayState, DayStatus, Erasure, ParserUse, RunReport, TableReport, day_ranges, held_table};
 use icebrew::quality::Status;
 use itertools::Itertools;
 use serde_json::json;
@@ -49,14 +49,24 @@ pub fn run_tables(report: &RunReport, dry_run: bool) -> String {
             (table.accounting?, table.days.iter().filter(|day| day.state == DayState::Built).count() as u64);
         Some(line(
             table.table.to_string(),
-            &[days, rows.rows, rows.written, rows.withheld, rows.duplicates, rows.filtered, rows.rejected, rows.nulled],
+            &[
+                days,
+                rows.rows,
+                rows.written,
+                rows.withheld,
+                rows.duplicates,
+                rows.filtered,
+                rows.rejected,
+                rows.erased,
+                rows.nulled,
+            ],
         ))
     });
     let unless_empty =
         |header: &[&str], lines: Vec<_>| if lines.is_empty() { String::new() } else { table(header, lines) };
     unless_empty(&["source", "lines", "matched", "unmatched", "malformed"], sources.collect())
         + &unless_empty(
-            &["table", "days", "rows", "written", "withheld", "duplicates", "filtered", "rejected", "nulled"],
+            &["table", "days", "rows", "written", "withheld", "duplicates", "filtered", "rejected", "erased", "nulled"],
             tables.collect(),
         )
 }
@@ -107,6 +117,26 @@ pub fn run_messages(report: &RunReport, dry_run: bool) -> String {
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
+pub(crate) fn erasure_text(erasure: &Erasure, dry_run: bool) -> String {
+    let found = erasure.tables.iter().map(|found| {
+        vec![found.table.to_string(), found.rows.to_string(), found.snapshots.to_string(), found.refs.join("\n")]
+    });
+    let mut text = match erasure.tables.is_empty() {
+        true => "No table holds these ids.\n".to_owned(),
+        false => table(["table", "rows", "snapshots", "pins and tags lost"], found.collect()),
+    };
+    let lists = [
+        ("Stale until the next run", erasure.stale.iter().map(ToString::to_string).collect()),
+        ("Online sets", erasure.online.clone()),
+        ("Not covered", erasure.not_covered.clone()),
+        ("Failed, so erase again", erasure.failures.clone()),
+    ];
+    for (title, items) in lists.into_iter().filter(|(_, items): &(_, Vec<_>)| !items.is_empty()) {
+        text += &format!("{title}:\n{}", items.iter().map(|item| format!("  {}\n", printable(item))).join(""));
+    }
+    text + if dry_run { "This was a dry run: nothing was erased.\n" } else { "" }
+}
+
 pub(crate) fn parser_table(parsers: &[ParserUse]) -> String {
     let line = |parser: &ParserUse| {
         let declared = &parser.definition.parser;
@@ -136,7 +166,7 @@ pub(crate) fn preview_text(preview: &Preview) -> Result<String> {
         "{} lines: {} matched, {} unmatched, {} malformed\n",
         lines.lines, lines.matched, lines.unmatched, lines.malformed
     );
-    let kept = rows.rows - rows.filtered - rows.rejected;
+    let kept = rows.rows - rows.filtered - rows.rejected - rows.erased;
     Ok(text
         + &format!(
             "{} rows: {kept} before de-duplication, {} filtered, {} rejected\n",

@@ -172,8 +172,9 @@ pub(crate) fn steps(table: &TableName, steps: impl IntoIterator<Item = String>, 
 }
 
 pub(crate) fn upkeep_text(tables: &[TableUpkeep], dry_run: bool) -> String {
-    let one = |TableUpkeep { table, done, error }: &TableUpkeep| {
+    let one = |TableUpkeep { table, dropped, done, error }: &TableUpkeep| {
         let all = [
+            dropped.map(|dropped| format!("dropped {} from before {}", counted(dropped.rows, "row"), dropped.before)),
             compaction(&done.compacted),
             done.manifests.as_ref().and_then(manifests),
             expiry(&done.expired),

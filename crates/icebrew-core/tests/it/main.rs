@@ -1,6 +1,6 @@
 #![cfg(test)]
 
-use icebrew_core::{Day, Fingerprint, Span, Zone, check_versioned_name, fill_day};
+use icebrew_core::{Day, Every, Fingerprint, Slot, Span, Zone, check_versioned_name};
 
 fn hours(zone: &str, day: &str) -> i64 {
     let (zone, day): (Zone, Day) = (zone.parse().unwrap(), day.parse().unwrap());
@@ -30,7 +30,25 @@ fn unclear_days_spans_and_names_are_refused() {
 
 #[test]
 fn the_day_template_is_filled_however_it_is_spaced() {
-    assert_eq!(fill_day("{{ds}}/{{  ds }}/{{ hour }}/{a,b}", "D"), "D/D/{{ hour }}/{a,b}");
+    let slot: Slot = "2026-03-01T05:30/30m".parse().unwrap();
+    assert_eq!(slot.fill("{{ds}}/{{  hour }}{{ minute }}/{{ week }}/{a,b}"), "2026-03-01/0530/{{ week }}/{a,b}");
+}
+
+#[test]
+fn slots_cover_every_instant_once_while_clocks_change() {
+    for (zone, day) in
+        [("Europe/Berlin", "2026-03-29"), ("Europe/Berlin", "2026-10-25"), ("Australia/Lord_Howe", "2026-04-05")]
+    {
+        let (zone, day): (Zone, Day) = (zone.parse().unwrap(), day.parse().unwrap());
+        for every in ["15m", "1h", "90m", "6h", "1d"].map(|text| text.parse::<Every>().unwrap()) {
+            for instant in zone.instants(day, day).step_by(299_000_000) {
+                let slot = zone.slot_of(every, instant);
+                assert!((zone.start_of(slot)..zone.end_of(slot)).contains(&instant), "{slot}");
+                assert_eq!((slot.day(), slot.to_string().parse::<Slot>().unwrap()), (day, slot));
+            }
+        }
+    }
+    assert!(["7h", "2d", "30s", "0m"].iter().all(|text| text.parse::<Every>().is_err()));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrow::datatypes::Schema as ArrowSchema;
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveLiteral, Schema};
-use icebrew_core::{Day, Span, Zone};
+use icebrew_core::{Slot, Span, Zone};
 use icebrew_metadata::{Alteration, ColumnChange};
 use icebrew_table::{AsOf, Change, Layout, LiveFile, PartitionField, Selection, SortField, Table, iceberg_schema};
 use itertools::Itertools;
@@ -33,7 +33,7 @@ struct Record {
 struct BuiltDays {
     timezone: Zone,
     /// The first and last day of each run of days.
-    runs: Vec<(Day, Day)>,
+    runs: Vec<(Slot, Slot)>,
 }
 
 /// One version of a feature set, at one point in its history.
@@ -57,10 +57,7 @@ impl FeatureSet {
             _ => return unusable(format!("`{}` was stored by a newer icebrew; upgrade this one", table.name())),
         };
         let built = record.built.map(|BuiltDays { timezone, runs }| {
-            runs.into_iter()
-                .flat_map(|(first, last)| first.through(last))
-                .map(|day| timezone.start_of(day + 1))
-                .collect()
+            runs.into_iter().flat_map(|(first, last)| first.through(last)).map(|day| timezone.end_of(day)).collect()
         });
         let setting = |name, own: fn(&FeatureSetSpec) -> Option<Span>| match declared {
             Some(spec) if own(spec).is_some() || !spec.is_written() => Ok(own(spec)),
@@ -137,7 +134,7 @@ pub(crate) fn built_by(built: &[i64], time: i64) -> Option<i64> {
 
 impl FeatureSetSpec {
     /// Makes the commit of `change` tell readers the key, and for a computed set, all days that are built.
-    pub fn recorded(&self, change: Change, timezone: Zone, built: impl IntoIterator<Item = Day>) -> Change {
+    pub fn recorded(&self, change: Change, timezone: Zone, built: impl IntoIterator<Item = Slot>) -> Change {
         let runs = built
             .into_iter()
             .map(|day| (day, day))
@@ -160,7 +157,11 @@ impl FeatureSetSpec {
         let sort = self.key.iter().map(String::as_str).chain(self.is_written().then_some(TIMESTAMP));
         Ok(Layout {
             schema: Schema::builder().with_fields(fields).build()?,
-            partitioning: vec![PartitionField::identity(DAY)],
+            partitioning: [DAY]
+                .into_iter()
+                .chain((!self.every.is_daily()).then_some(TIMESTAMP))
+                .map(PartitionField::identity)
+                .collect(),
             sort: sort.map(SortField::ascending).collect(),
         })
     }

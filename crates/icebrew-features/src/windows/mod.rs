@@ -18,7 +18,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::logical_expr::{cast, lit, when};
 use futures::StreamExt;
 use iceberg::spec::DataFile;
-use icebrew_core::{ARRIVAL_DAY, Day, Fingerprint};
+use icebrew_core::{ARRIVAL_DAY, ARRIVED_BY, Day, Every, Fingerprint, Slot};
 use icebrew_metadata::RECORDS_FOLDER;
 use icebrew_table::{
     Engine, RowExpression, Table, WriteTarget, check_repeatable, column, day_literal, storable_type, timestamp_type,
@@ -37,6 +37,16 @@ use crate::{
 
 /// Days share one sort as long as they lie within this many days, or within their window.
 const SHORTEST_SPAN: i32 = 64;
+
+/// What says when an input's rows became known: a day, or for shorter intervals an instant at which one ends.
+fn arrival_column(timeline: &Timeline, every: Every) -> &'static str {
+    match (timeline, every.is_daily()) {
+        (Timeline::Events { .. }, true) => ARRIVAL_DAY,
+        (Timeline::Events { .. }, false) => ARRIVED_BY,
+        (_, true) => DAY,
+        (_, false) => TIMESTAMP,
+    }
+}
 
 /// A set's aggregates, compiled for its input.
 pub(crate) struct Windows {
@@ -72,20 +82,18 @@ impl Windows {
             }
             (value, _) => Ok(value),
         };
-        let longest =
-            spec.aggregate.values().flat_map(|aggregate| &aggregate.windows).max().copied().unwrap_or(Window::All);
-        spec.aggregate
-            .values()
-            .flat_map(|aggregate| &aggregate.windows)
-            .try_for_each(|&window| input.visible(window, Day::MIN, engine.zone()).map(drop))?;
+        let longest = spec.longest_aggregate().unwrap_or(Window::All);
+        spec.aggregate_windows()
+            .try_for_each(|window| input.visible(window, spec.every.first_in(Day::MIN), engine.zone()).map(drop))?;
         let buckets: IndexSet<_> = spec.aggregate.values().filter_map(|aggregate| aggregate.by.as_deref()).collect();
         let mut selected: Vec<_> = spec.key.iter().map(|name| comparable(name)).try_collect()?;
         for name in &buckets {
             selected.push(cast(comparable(name)?, DataType::Utf8));
         }
         let (time, arrival) = match &input.timeline {
-            Timeline::Events { time } => (column(time), column(ARRIVAL_DAY)),
-            Timeline::Features => (column(TIMESTAMP), column(DAY)),
+            Timeline::Events { time } => (column(time), column(arrival_column(&input.timeline, spec.every))),
+            Timeline::Features => (column(TIMESTAMP), column(arrival_column(&input.timeline, spec.every))),
+            Timeline::Copies(_) => return invalid("the copy of a database has no windows; aggregate it with `sql`"),
             Timeline::Untimed => (lit(0i64), day_literal(Day::MIN)),
         };
         selected.extend([cast(time, timestamp_type(engine.zone())), arrival]);
@@ -122,6 +130,7 @@ impl Windows {
         let definition = Fingerprint::of(&(
             partials::FORMAT,
             &spec.key,
+            spec.every,
             &spec.aggregate,
             engine.zone(),
             columns,
@@ -143,10 +152,10 @@ impl Windows {
 
     /// The key and the aggregates.
     pub(crate) fn no_rows(self: &Arc<Self>) -> Result<RecordBatch> {
-        Sweep::new(self, Vec::new())?.rows_of(Day::MIN)
+        Sweep::new(self, Vec::new())?.rows_of(self.set.every.first_in(Day::MIN))
     }
 
-    pub(crate) async fn rows_of(self: &Arc<Self>, day: Day) -> Result<Vec<RecordBatch>> {
+    pub(crate) async fn rows_of(self: &Arc<Self>, day: Slot) -> Result<Vec<RecordBatch>> {
         let folder = tempfile::tempdir()
             .or_else(|error| crate::unusable(format!("could not make a temporary folder: {error}")))?;
         let parts = Partials::open(self, icebrew_io::resolve(folder.path(), "")).await?.covering(day, day).await?;
@@ -160,7 +169,7 @@ impl Windows {
     /// Writes `days` as files of `table`, and calls `on_day` as it gets on.
     pub(crate) async fn stage(
         self: &Arc<Self>,
-        days: &[Day],
+        days: &[Slot],
         table: &Table,
         on_day: &(dyn Fn() + Sync),
     ) -> Result<Vec<StagedDay>> {
@@ -171,7 +180,7 @@ impl Windows {
             Some((remote, input)) => self.stage_on(remote, input, &partials, &days, &target).await?,
             None => self.sweep(&partials, &days, &target, on_day).await?,
         };
-        partials.keep_for(days.last().copied().unwrap_or(Day::MIN)).await?;
+        partials.keep_for(days.last().copied().unwrap_or(Day::MIN.into())).await?;
         Ok(staged)
     }
 
@@ -179,7 +188,7 @@ impl Windows {
     async fn sweep(
         self: &Arc<Self>,
         partials: &Partials,
-        days: &[Day],
+        days: &[Slot],
         target: &WriteTarget,
         on_day: &(dyn Fn() + Sync),
     ) -> Result<Vec<StagedDay>> {
@@ -187,9 +196,9 @@ impl Windows {
         let (mut rest, mut failed) = (days, Vec::new());
         while let Some(&first) = rest.first() {
             let span;
-            (span, rest) = rest
-                .split_at(rest.partition_point(|&day| self.longest.first_day(day).min(day - SHORTEST_SPAN) <= first));
-            let mut record = |day: Day, files: Result<Vec<DataFile>, _>| match (staged.get_mut(&day), files) {
+            (span, rest) =
+                rest.split_at(rest.partition_point(|&day| self.longest.first(day).min(day - SHORTEST_SPAN) <= first));
+            let mut record = |day: Slot, files: Result<Vec<DataFile>, _>| match (staged.get_mut(&day), files) {
                 (Some(Ok(all)), Ok(files)) => all.extend(files),
                 (Some(outcome), Err(error)) => {
                     failed.extend(std::mem::replace(outcome, Err(error)).unwrap_or_default())
@@ -201,7 +210,7 @@ impl Windows {
                 let shares = self.shares(&parts);
                 for share in 0..shares {
                     let sweep = Arc::new(Sweep::load(self, &parts, share, shares).await?);
-                    let job = |&day: &Day| {
+                    let job = |&day: &Slot| {
                         let (sweep, windows, target) = (Arc::clone(&sweep), Arc::clone(self), target.clone());
                         async move { windows.set.write_aggregates(&windows.engine, &target, day, sweep.rows_of(day)?).await }
                     };

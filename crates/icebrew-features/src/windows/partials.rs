@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Date32Array, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch};
 use arrow::compute::{filter_record_batch, take_arrays};
-use arrow::datatypes::TimestampMicrosecondType;
+use arrow::datatypes::{Date32Type, TimestampMicrosecondType};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use futures::TryStreamExt;
 use iceberg::spec::PrimitiveLiteral;
-use icebrew_core::{ARRIVAL_DAY, Day, Fingerprint};
+use icebrew_core::{Day, Fingerprint, Slot};
 use icebrew_io::Storage;
 use icebrew_table::{
     ContentToken, LiveFile, Selection, SortedWriter, StoredFile, Table, bytes_in, column, concat_rows, stream_in_order,
@@ -24,14 +24,14 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Windows;
 use super::groups::Groups;
-use crate::{DAY, Result, Timeline, in_parallel, unusable};
+use crate::{Result, Timeline, in_parallel, unusable};
 
 /// Within the folder of a table's records.
 pub const PARTIALS_FOLDER: &str = "partials";
 /// Part of every token, so that files of another format are passed over and then deleted.
-pub(super) const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 2;
 
-/// A file of partial aggregates. Its columns are the key, the buckets, the event day, the arrival day and the states.
+/// A file of partial aggregates. Its columns are the key, the buckets, the numbers of the event's slot and the arrival's, and the states.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Part {
     location: String,
@@ -64,8 +64,8 @@ impl Part {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Piece {
     token: String,
-    arrival: Day,
-    event_days: RangeInclusive<Day>,
+    arrival: Slot,
+    event_days: RangeInclusive<Slot>,
     /// `None` for an input that is no table.
     files: Option<Vec<StoredFile>>,
 }
@@ -80,23 +80,23 @@ impl Partials {
     pub(super) async fn open(windows: &Arc<Windows>, folder: String) -> Result<Self> {
         let whole = Piece {
             token: uuid::Uuid::new_v4().to_string(),
-            arrival: Day::MIN,
-            event_days: Day::MIN..=Day::MAX,
+            arrival: Day::MIN.into(),
+            event_days: windows.set.every.first_in(Day::MIN)..=Day::MAX.into(),
             files: None,
         };
         let pieces = if let Some(table) = &windows.input.table { windows.pieces(table).await? } else { vec![whole] };
         Ok(Self { windows: Arc::clone(windows), folder, pieces })
     }
 
-    pub(super) fn seen_by(&self, first: Day, last: Day) -> impl Iterator<Item = &Piece> {
-        let start = self.windows.longest.first_day(first);
+    pub(super) fn seen_by(&self, first: Slot, last: Slot) -> impl Iterator<Item = &Piece> {
+        let start = self.windows.longest.first(first);
         self.pieces.iter().filter(move |piece| {
             piece.arrival <= last && *piece.event_days.start() <= last && *piece.event_days.end() >= start
         })
     }
 
     /// All that the days from `first` to `last` can see, in order of arrival. What is not stored yet is computed.
-    pub(super) async fn covering(&self, first: Day, last: Day) -> Result<Vec<Part>> {
+    pub(super) async fn covering(&self, first: Slot, last: Slot) -> Result<Vec<Part>> {
         let seen = self.seen_by(first, last).collect_vec();
         let room = self.windows.engine.settings().memory_limit / 16 / seen.len().max(1);
         let job = |piece: &Piece| Arc::clone(&self.windows).parts_of(piece.clone(), self.folder.clone(), room);
@@ -104,8 +104,8 @@ impl Partials {
     }
 
     /// Deletes what no day from `day` on needs.
-    pub(super) async fn keep_for(&self, day: Day) -> Result<()> {
-        let (engine, start) = (&self.windows.engine, self.windows.longest.first_day(day));
+    pub(super) async fn keep_for(&self, day: Slot) -> Result<()> {
+        let (engine, start) = (&self.windows.engine, self.windows.longest.first(day));
         let needed = self.pieces.iter().filter(|piece| piece.files.is_some() && *piece.event_days.end() >= start);
         let needed: HashSet<_> = needed.map(|piece| piece.token.as_str()).collect();
         let files = engine.storage().list(&self.folder).await?;
@@ -126,30 +126,32 @@ impl Partials {
 
 impl Windows {
     async fn pieces(&self, table: &Table) -> Result<Vec<Piece>> {
+        let (every, arrival) = (self.set.every, super::arrival_column(&self.input.timeline, self.set.every));
         let (time, arrival) = match &self.input.timeline {
-            Timeline::Events { time } => (time.as_str(), ARRIVAL_DAY),
-            Timeline::Features => (DAY, DAY),
-            Timeline::Untimed => ("", ""),
+            Timeline::Events { time } => (time.as_str(), arrival),
+            Timeline::Features => (arrival, arrival),
+            _ => ("", ""),
         };
+        let (earliest, latest) = (every.first_in(Day::MIN), every.last_in(Day::MAX));
         let days = |file: &LiveFile, name: &str| {
             let range =
                 table.schema().field_by_name(name).map(|column| file.entry.column_range(column)).unwrap_or_default();
             let day = |bound| match bound {
-                PrimitiveLiteral::Int(days) => Some(Day::from_epoch_days(days)),
-                PrimitiveLiteral::Long(instant) => Some(self.engine.zone().day_of(instant)),
+                PrimitiveLiteral::Int(days) => Some(Day::from_epoch_days(days).into()),
+                PrimitiveLiteral::Long(instant) => {
+                    Some(self.engine.zone().slot_of(every, instant - i64::from(name == arrival)))
+                }
                 _ => None,
             };
-            (range.lower.and_then(day).unwrap_or(Day::MIN), range.upper.and_then(day).unwrap_or(Day::MAX))
+            (range.lower.and_then(day).unwrap_or(earliest), range.upper.and_then(day).unwrap_or(latest))
         };
         let mut arrivals = BTreeMap::<_, Vec<_>>::new();
         for file in table.plan(&Selection::All).await?.files.into_iter().filter(|file| file.entry.records() > 0) {
             arrivals.entry(days(&file, arrival).0).or_default().push(file);
         }
-        let piece = |(arrival, files): (Day, Vec<LiveFile>)| {
-            let (first, last) = files
-                .iter()
-                .map(|file| days(file, time))
-                .fold((Day::MAX, Day::MIN), |a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let piece = |(arrival, files): (Slot, Vec<LiveFile>)| {
+            let (first, last) =
+                files.iter().map(|file| days(file, time)).fold((latest, earliest), |a, b| (a.0.min(b.0), a.1.max(b.1)));
             let token = Fingerprint::of(&(self.definition, files.iter().map(LiveFile::token).sum::<ContentToken>()))
                 .to_string();
             Ok(Piece { token, arrival, event_days: first..=last, files: Some(StoredFile::all(table, &files)?) })
@@ -222,15 +224,20 @@ impl Windows {
             Some(nulls) => filter_record_batch(rows, &nulls.into_inner().into())?,
             None => rows.clone(),
         };
-        let (times, arrivals, mut day_of) = (rows.column(time), rows.column(time + 1), self.engine.zone().day_finder());
-        let event_days: ArrayRef = match self.input.timeline {
-            Timeline::Events { .. } => {
-                let instants = times.as_primitive::<TimestampMicrosecondType>().values().iter();
-                Arc::new(Date32Array::from_iter_values(instants.map(|&instant| day_of(instant).epoch_days())))
-            }
-            _ => Arc::clone(arrivals),
+        let times = rows.column(time);
+        let numbers = |values: &ArrayRef, are_ends: bool| -> ArrayRef {
+            let mut slot_of = self.engine.zone().slot_finder(self.set.every);
+            Arc::new(match values.as_primitive_opt::<TimestampMicrosecondType>() {
+                Some(instants) => Int32Array::from_iter_values(
+                    instants.values().iter().map(|instant| slot_of(instant - i64::from(are_ends)).number()),
+                ),
+                None => values.as_primitive::<Date32Type>().reinterpret_cast(),
+            })
         };
-        let grouping = [&rows.columns()[..time], &[event_days, Arc::clone(arrivals)]].concat();
+        let arrivals = numbers(rows.column(time + 1), true);
+        let is_event = matches!(self.input.timeline, Timeline::Events { .. });
+        let happened = if is_event { numbers(times, false) } else { Arc::clone(&arrivals) };
+        let grouping = [&rows.columns()[..time], &[happened, arrivals]].concat();
         let groups = Groups::of_equal(&grouping)?;
         let mut columns = take_arrays(&grouping, &groups.firsts(), None)?;
         for (measure, values) in self.measures.iter().zip(&rows.columns()[time + 2..]) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use iceberg::spec::Schema;
-use icebrew_core::{Day, describe};
+use icebrew_core::{Slot, describe};
 use icebrew_table::remote::{Remote, Task, TaskResult, Work};
 use icebrew_table::{FileDescription, WriteTarget};
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ pub(crate) struct WindowTask {
     pieces: Vec<Piece>,
     target: WriteTarget,
     /// By partition.
-    days: Vec<Vec<Day>>,
+    days: Vec<Vec<Slot>>,
     /// Stores the partial aggregates that neighbouring tasks would otherwise each compute, and writes no day.
     only_reduces: bool,
 }
@@ -36,7 +36,7 @@ impl Windows {
         remote: &Remote,
         input: &Schema,
         partials: &Partials,
-        days: &[Day],
+        days: &[Slot],
         target: &WriteTarget,
     ) -> Result<Vec<StagedDay>> {
         let Some((&first, &last)) = days.first().zip(days.last()) else { return Ok(Vec::new()) };
@@ -53,12 +53,12 @@ impl Windows {
             remote.replies::<()>(remote.spread(&task, task.days.len())?).await?;
         }
         task.only_reduces = false;
-        let staged = |(day, files): (Day, Result<Vec<FileDescription>, String>)| match files {
+        let staged = |(day, files): (Slot, Result<Vec<FileDescription>, String>)| match files {
             Ok(files) => Ok((day, Ok(target.data_files(&files)?))),
             Err(problem) => Ok((day, Err(FeatureError::Unusable(problem).into()))),
         };
         let mut replies = remote.replies(remote.spread(&task, task.days.len())?).await?;
-        replies.sort_by_key(|reply: &icebrew_table::remote::Packet<(Day, _)>| reply.head.0);
+        replies.sort_by_key(|reply: &icebrew_table::remote::Packet<(Slot, _)>| reply.head.0);
         replies.into_iter().map(|reply| staged(reply.head)).collect()
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, MapArray, RecordBatch, StructArray, UInt32Array};
 use arrow::buffer::{OffsetBuffer, ScalarBuffer};
 use arrow::compute::{filter, filter_record_batch, take, take_arrays};
-use arrow::datatypes::{Date32Type, Field, Fields, Int64Type};
+use arrow::datatypes::{Field, Fields, Int32Type, Int64Type};
 use futures::TryStreamExt;
-use icebrew_core::Day;
+use icebrew_core::Slot;
 use icebrew_table::concat_rows;
 use itertools::Itertools;
 
@@ -68,7 +68,7 @@ impl Sweep {
             .into_iter()
             .map(|values| ranks(&values).map(|ranks| (values, ranks)))
             .try_collect()?;
-        let days = next(2)?.iter().map(|days| days.as_primitive::<Date32Type>().values().clone()).collect_vec();
+        let days = next(2)?.iter().map(|days| days.as_primitive::<Int32Type>().values().clone()).collect_vec();
         let known_from = days[0].iter().zip(&days[1]).map(|(event, arrival)| *event.max(arrival)).collect();
         let states = windows.measures.iter().map(|measure| measure.prepare(next(measure.width())?)).try_collect()?;
         Ok(Self {
@@ -83,10 +83,10 @@ impl Sweep {
     }
 
     /// The key and the aggregates, in order of key.
-    pub(super) fn rows_of(&self, day: Day) -> Result<RecordBatch> {
-        let (windows, last) = (&self.windows, day.epoch_days());
+    pub(super) fn rows_of(&self, day: Slot) -> Result<RecordBatch> {
+        let (windows, last) = (&self.windows, day.number());
         let is_within = |window: Window| {
-            let first = window.first_day(day).epoch_days();
+            let first = window.first(day).number();
             move |row: usize| self.event_days[row] >= first
         };
         let is_recent = is_within(windows.longest);
@@ -106,7 +106,7 @@ impl Sweep {
         for (name, values) in windows.key.iter().zip(&self.keys) {
             columns.push((name.clone(), filter(values, &has_rows)?, true));
         }
-        let now = windows.engine.zone().start_of(day + 1);
+        let now = windows.engine.zone().end_of(day);
         for (measure, states) in windows.measures.iter().zip(&self.states) {
             for window in &measure.spec.windows {
                 let groups = shorter.iter().find(|(own, _)| own == window).map_or(&seen, |(_, groups)| groups);

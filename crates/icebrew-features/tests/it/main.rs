@@ -65,12 +65,18 @@ impl Fixture {
         let inputs = Inputs::from([(events.name().clone(), input)]);
         let layout = spec.layout(engine, &inputs).await.unwrap();
         let table = self.warehouse.table_for_writing(&set_table(name).unwrap(), &layout).await.unwrap();
-        let staged = spec.stage(engine, &inputs, days, &table, &|| ()).await.unwrap();
+        let staged = spec
+            .stage(engine, &inputs, &Vec::from_iter(days.iter().map(|&day| day.into())), &table, &|| ())
+            .await
+            .unwrap();
         let change = Change::replace(
             Partitions::days("day", days.to_vec()),
             staged.into_iter().flat_map(|(_, files)| files.unwrap()).collect(),
         );
-        table.commit(&spec.recorded(change, engine.zone(), day(0).through(days[days.len() - 1]))).await.unwrap();
+        table
+            .commit(&spec.recorded(change, engine.zone(), day(0).through(days[days.len() - 1]).map(Into::into)))
+            .await
+            .unwrap();
     }
 }
 

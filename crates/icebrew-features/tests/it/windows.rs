@@ -117,7 +117,7 @@ async fn daily_runs_and_backfills_equal_the_plain_sql() {
         fixture.sql("DELETE FROM raw.events WHERE n = 2").await;
         builder.build("daily_v1", &set, &all).await;
         for today in [0, 3, DAYS - 1] {
-            let since = |window: Window| format!("at >= '{}'::TIMESTAMPTZ", window.first_day(day(today)));
+            let since = |window: Window| format!("at >= '{}'::TIMESTAMPTZ", window.first(day(today).into()));
             let columns = aggregates().into_iter().flat_map(|(aggregate, sql)| {
                 aggregate.windows.into_iter().map(|window| sql.replace('#', &since(window)))
             });

@@ -1,5 +1,7 @@
 //! Forgetting old snapshots, and deleting the files that only they needed.
 
+use crate::Alteration;
+use itertools::Itertools;
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -10,6 +12,8 @@ use serde::Serialize;
 use super::Removal;
 use crate::{Result, Table};
 
+/// The property that lists the tagged snapshots which an erasure removed.
+const ERASED: &str = "icebrew.erased-snapshots";
 const DEFAULT_AGE_MS: i64 = 5 * 24 * 3_600_000;
 /// Every commit rewrites the metadata file, which lists all snapshots.
 const DEFAULT_MOST_SNAPSHOTS: usize = 100;
@@ -38,10 +42,35 @@ pub struct Expiry {
 
 impl Table {
     pub async fn expire(&self, retention: Retention, dry_run: bool) -> Result<Expiry> {
-        self.check_may_delete()?;
         let now = chrono::Utc::now().timestamp_millis();
+        self.forget(|table| table.due_to_expire(retention, now), dry_run).await
+    }
+
+    /// Forgets these snapshots whatever their age, with the tags and branches that name them. Asking for a tagged one
+    /// then fails, and says that it was erased. The current snapshot stays.
+    pub async fn erase_snapshots(&self, ids: &HashSet<i64>, dry_run: bool) -> Result<Expiry> {
+        let due = |table: &Table| {
+            let goes = |id: &i64| ids.contains(id) && (dry_run || Some(*id) != table.metadata().current_snapshot_id());
+            let refs = table.refs().iter().filter(|(name, to)| *name != MAIN_BRANCH && goes(&to.snapshot_id));
+            let snapshots = table.metadata().snapshots().map(|snapshot| snapshot.snapshot_id()).filter(goes).collect();
+            Ok(Expiry { snapshots, refs: refs.map(|(name, _)| name.clone()).collect(), ..Expiry::default() })
+        };
+        let tagged = due(self)?.refs.into_iter().map(|name| self.refs()[&name].snapshot_id.to_string()).collect_vec();
+        if !tagged.is_empty() && !dry_run {
+            let all = self.metadata().properties().get(ERASED).into_iter().chain(&tagged).join(",");
+            self.alter(&[Alteration::SetProperties([(ERASED.to_owned(), all)].into())]).await?;
+        }
+        self.forget(due, dry_run).await
+    }
+
+    pub(crate) fn was_erased(&self, snapshot_id: i64) -> bool {
+        self.metadata().properties().get(ERASED).is_some_and(|all| all.split(',').contains(&&*snapshot_id.to_string()))
+    }
+
+    async fn forget(&self, due: impl Fn(&Table) -> Result<Expiry> + Sync, dry_run: bool) -> Result<Expiry> {
+        self.check_may_delete()?;
         let decide = |table: &Table| {
-            let Expiry { snapshots, refs, .. } = table.due_to_expire(retention, now)?;
+            let Expiry { snapshots, refs, .. } = due(table)?;
             let mut updates: Vec<_> =
                 refs.into_iter().map(|ref_name| TableUpdate::RemoveSnapshotRef { ref_name }).collect();
             for &snapshot_id in &snapshots {
@@ -57,7 +86,7 @@ impl Table {
         };
         // Files go only after the commit, so a crash leaves orphans and never a broken table.
         let before = if dry_run { self.clone() } else { self.update(decide).await?.0 };
-        let expiry = before.due_to_expire(retention, now)?;
+        let expiry = due(&before)?;
         if expiry.snapshots.is_empty() {
             return Ok(expiry);
         }

@@ -4,7 +4,9 @@ mod expiry;
 mod orphans;
 mod references;
 
+use crate::Alteration;
 use futures::{StreamExt, TryStreamExt, stream};
+use icebrew_core::Day;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -16,6 +18,8 @@ use crate::{Change, ENTRIES_PER_MANIFEST, Result, Table};
 
 /// Within a table's folder, where icebrew keeps records of its own. Clean-ups skip names that start with `_`.
 pub const RECORDS_FOLDER: &str = "_icebrew";
+
+const DROPPED_BEFORE: &str = "icebrew.dropped-before";
 
 /// The files that were deleted, or would be.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -39,9 +43,24 @@ impl Table {
         let files = kinds.fold(0usize, |files, _, manifest| files + live_files(manifest).unwrap_or(1));
         let manifests_after: usize = files.values().map(|files| files.div_ceil(ENTRIES_PER_MANIFEST)).sum();
         if manifests_after < manifests.len() && !dry_run {
-            self.commit(&Change { upkeep: Some(Upkeep::Manifests), ..Change::default() }).await?;
+            self.renew_manifests().await?;
         }
         Ok(ManifestRewrite { manifests_before: manifests.len(), manifests_after: manifests_after.min(manifests.len()) })
+    }
+
+    /// Writes every manifest anew, with no word of the files that were removed.
+    pub async fn renew_manifests(&self) -> Result<Table> {
+        self.commit(&Change { upkeep: Some(Upkeep::Manifests), ..Change::default() }).await
+    }
+
+    /// The day before which retention has deleted rows, in a table whose days no ledger lists.
+    pub fn dropped_before(&self) -> Result<Option<Day>> {
+        self.property(DROPPED_BEFORE)
+    }
+
+    pub async fn set_dropped_before(&self, day: Day) -> Result<Table> {
+        let day = self.dropped_before()?.map_or(day, |known| known.max(day));
+        self.alter(&[Alteration::SetProperties([(DROPPED_BEFORE.to_owned(), day.to_string())].into())]).await
     }
 
     /// Drops the table and deletes its files.

@@ -16,7 +16,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use self::tables::ProjectTables;
-use crate::graph::{ACTIONS, FEATURES, Graph};
+use crate::graph::{ACTIONS, FEATURES, Graph, RAW};
 use crate::{Project, ProjectError, Result};
 
 #[derive(Debug, Default, Deserialize)]
@@ -116,9 +116,10 @@ impl Project {
     /// Each also builds earlier days that are stale, so that late files and missed runs need no catching up.
     fn implied_dags(&self) -> IndexMap<String, Dag> {
         let file = &self.file;
-        let dag = |waits: Vec<(String, Task)>, targets: Vec<String>| {
+        let dag = |every, waits: Vec<(String, Task)>, targets: Vec<String>| {
             let after = waits.iter().map(|(id, _)| id.clone()).collect_vec();
-            let dag = Dag { schedule: Some(Schedule::daily()), tasks: waits.into_iter().collect(), ..Dag::default() };
+            let dag =
+                Dag { schedule: Some(Schedule::every(every)), tasks: waits.into_iter().collect(), ..Dag::default() };
             dag.task("build", Task::new().run(targets).earlier_days(true).after(after).retries(2))
         };
         let actions =
@@ -127,21 +128,31 @@ impl Project {
             actions.filter_map(|name| Some((self.registry.definition(name, file.timezone).ok()?.source, name)));
         let mut by_source =
             sourced.map(|(source, name)| (source, TableName::new(ACTIONS, name).to_string())).into_group_map();
-        let of_sources = file.sources.keys().filter_map(|name| {
+        let of_sources = file.sources.iter().filter_map(|(name, source)| {
             let wait = ("wait".to_owned(), Task::new().wait_for_source(name).retries(2));
-            Some((format!("sources.{name}"), dag(vec![wait], by_source.remove(name)?)))
+            Some((format!("sources.{name}"), dag(source.every, vec![wait], by_source.remove(name)?)))
         });
         let is_computed = |name: &str| file.features.get(name).is_some_and(|set| !set.retired && !set.is_written());
         let of_sets = file.features.iter().filter(|(name, _)| is_computed(name)).map(|(name, set)| {
             let inputs = set.windows().into_iter().map(|(input, _)| input);
             let built = inputs
                 .filter(|input| input.namespace == ACTIONS || input.namespace == FEATURES && is_computed(&input.table));
+            // An input that is built less often has nothing for this interval. The build brings its last one up to date.
+            let built = built.filter(|input| self.every_of(input) <= set.every);
             let waits = built
                 .map(|input| (format!("wait_for_{input}"), Task::new().wait_for_table(input.to_string()).retries(2)));
             let table = TableName::new(FEATURES, name).to_string();
-            (table.clone(), dag(waits.collect(), vec![table]))
+            (table.clone(), dag(set.every, waits.collect(), vec![table]))
         });
-        of_sources.chain(of_sets).collect()
+        // Late in the day, since a day's sets see only what was read before it ended.
+        let of_databases = file.databases.keys().map(|name| {
+            let copy = Task::new().run(vec![TableName::new(RAW, name).to_string()]).retries(2);
+            (
+                format!("sources.{name}"),
+                Dag { schedule: "0 23 * * *".parse().ok(), ..Dag::default() }.task("copy", copy),
+            )
+        });
+        of_sources.chain(of_databases).chain(of_sets).collect()
     }
 
     async fn unknown_name(&self, graph: &Graph, task: &Task) -> Option<String> {

@@ -1,9 +1,10 @@
 //! A project's tables, as tasks use them.
 
+use crate::graph::RAW;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use icebrew_core::Day;
+use icebrew_core::{Every, Slot, SlotSpan, Zone};
 use icebrew_hooks::CopyRows;
 use icebrew_pipeline::{DaySpan, Log, Outcome, RowSource, Tables, TaskError};
 use icebrew_quality::{CheckResult, Status};
@@ -32,13 +33,14 @@ impl ProjectTables {
 
 #[async_trait]
 impl Tables for ProjectTables {
-    async fn run(&self, targets: Vec<String>, days: DaySpan, with_earlier_days: bool, log: Log) -> Outcome<()> {
-        let range = Days { from: (!with_earlier_days).then_some(*days.start()), to: Some(*days.end()) };
+    async fn run(&self, targets: Vec<String>, days: SlotSpan, with_earlier_days: bool, log: Log) -> Outcome<()> {
+        let (first, last) = Every::DAY.covering(&days).into_inner();
+        let range = Days { from: (!with_earlier_days).then_some(first.day()), to: Some(last.day()) };
         let (options, progress) =
             (RunOptions { targets, days: range, ..RunOptions::default() }, Arc::new(Logged(log.clone())));
         let report = self.apart(async move |project| Ok(project.run(&options, progress).await?)).await?;
         log_checks(&report.checks, &report.undelivered_alerts, &log);
-        fail_on(log_days(&report, &days, self.0.file.timezone.today(), &log).into_iter().chain(report.failed_pushes))
+        fail_on(log_days(&report, &days, self.0.file.timezone, &log).into_iter().chain(report.failed_pushes))
     }
 
     async fn check(&self, suites: Vec<String>, days: DaySpan, log: Log) -> Outcome<()> {
@@ -59,11 +61,11 @@ impl Tables for ProjectTables {
         Ok(())
     }
 
-    async fn table_lacks(&self, table: String, days: DaySpan) -> Outcome<Option<String>> {
+    async fn table_lacks(&self, table: String, days: SlotSpan) -> Outcome<Option<String>> {
         self.apart(async move |project| Ok(project.table_lacks(&table.parse()?, days).await?)).await
     }
 
-    async fn source_lacks(&self, source: String, days: DaySpan) -> Outcome<Option<String>> {
+    async fn source_lacks(&self, source: String, days: SlotSpan) -> Outcome<Option<String>> {
         self.apart(async move |project| Ok(project.source_lacks(&source, days).await?)).await
     }
 
@@ -81,7 +83,7 @@ impl Progress for Logged {
 }
 
 /// Returns what is wrong with the run's own days. An earlier day that is held back had its own run to fail.
-fn log_days(report: &RunReport, own: &DaySpan, today: Day, log: &Log) -> Vec<String> {
+fn log_days(report: &RunReport, own: &SlotSpan, zone: Zone, log: &Log) -> Vec<String> {
     let mut problems = Vec::new();
     report.notes.iter().for_each(|note| log.line(&format!("note: {note}")));
     for table in &report.tables {
@@ -90,8 +92,11 @@ fn log_days(report: &RunReport, own: &DaySpan, today: Day, log: &Log) -> Vec<Str
             let (day, reason) =
                 (status.day.iter().map(|day| format!("{day} of ")).join(""), status.reason.iter().join(""));
             let line = format!("{day}`{}` is {}: {reason}", table.table, status.state);
-            let is_late = status.state == DayState::Waiting && status.day < Some(today);
-            match (status.state.is_failure() || is_late) && status.day.is_none_or(|day| own.contains(&day)) {
+            // A database is copied as it is today, whichever days the run has.
+            let is_own = |day: Slot| table.table.namespace == RAW || day.every().covering(own).contains(&day);
+            let is_late =
+                status.state == DayState::Waiting && status.day.is_none_or(|day| day < zone.current(day.every()));
+            match (status.state.is_failure() || is_late) && status.day.is_none_or(is_own) {
                 true => problems.push(line),
                 false => log.line(&line),
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use icebrew_actions::{ActionDefinition, Discovery, FoundAttribute, RawFile, SourceSpec, ValueType, identifier};
-use icebrew_core::{Day, Suggestion};
+use icebrew_core::{Slot, Suggestion};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -26,7 +26,7 @@ pub struct EventTypes {
 pub struct EventType {
     pub name: String,
     /// The newest arrival day that has it.
-    pub day: Option<Day>,
+    pub day: Option<Slot>,
     /// On that day. Unknown until a run has read it.
     pub count: Option<u64>,
     pub actions: Vec<String>,
@@ -61,7 +61,7 @@ impl Project {
         let mut seen = BTreeMap::new();
         let days = overview.sources.iter().filter(|known| known.name == source).flat_map(|known| &known.days);
         if let Some(rejects) = overview.rejects(source) {
-            let read = async |&day: &Option<Day>| LineRecord::of(rejects, day).await.map(|record| (day, record));
+            let read = async |&day: &Option<Slot>| LineRecord::of(rejects, day).await.map(|record| (day, record));
             for (day, record) in futures::future::try_join_all(days.rev().take(RECENT_DAYS).map(read)).await? {
                 record
                     .event_types
@@ -86,7 +86,7 @@ impl Project {
         &self,
         source: &str,
         event_type: Option<&str>,
-        day: Option<Day>,
+        day: Option<Slot>,
     ) -> Result<AttributeChoices> {
         let (engine, (_, files)) = (self.engine(), self.raw_day(source, day).await?);
         let type_path = match self.type_path(source) {
@@ -141,7 +141,7 @@ impl Project {
     }
 
     /// The files of an arrival day, by default the newest that has any.
-    pub(super) async fn raw_day(&self, source: &str, day: Option<Day>) -> Result<(Option<Day>, Vec<RawFile>)> {
+    pub(super) async fn raw_day(&self, source: &str, day: Option<Slot>) -> Result<(Option<Slot>, Vec<RawFile>)> {
         let days = self.source(source)?.list(&self.warehouse, &self.folder).await?.files.into_iter();
         let found = days.rev().find(|(own, files)| !files.is_empty() && (day.is_none() || *own == day));
         let on_day = day.map(|day| format!(" for {day}")).unwrap_or_default();

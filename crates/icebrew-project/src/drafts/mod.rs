@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use icebrew_actions::{Dedup, Literal, ParseStage, ParserSpec, Preview, StagedAction};
-use icebrew_core::{Day, check_versioned_name, describe};
+use icebrew_core::{Slot, check_versioned_name, describe};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -117,12 +117,14 @@ impl Project {
     }
 
     /// What `draft` makes of the start of an arrival day, by default the newest. It writes nothing.
-    pub async fn preview(&self, draft: &ActionDraft, day: Option<Day>, limit: usize) -> Result<Preview> {
+    pub async fn preview(&self, draft: &ActionDraft, day: Option<Slot>, limit: usize) -> Result<Preview> {
         let project = self.with_draft(draft).await?;
         let definition = project.registry.definition(&draft.name, self.file.timezone)?;
         let (arrival_day, files) = self.raw_day(&draft.source, day).await?;
         let actions = vec![StagedAction { name: draft.name.clone(), definition, build: true }];
-        let stage = ParseStage { files, arrival_day, max_lateness: self.source(&draft.source)?.max_lateness, actions };
+        let erased = crate::erase::Erased::load(self).await?.of_source(self, &draft.source);
+        let stage =
+            ParseStage { files, arrival_day, max_lateness: self.source(&draft.source)?.max_lateness, actions, erased };
         Ok(stage.preview_start(self.engine(), &project.registry, limit, PREVIEW_BYTES).await?)
     }
 

@@ -4,6 +4,8 @@ mod overlays;
 pub(crate) mod render;
 mod texts;
 
+use crate::graph::RAW;
+use crate::retention::TableSettings;
 use std::path::Path;
 
 use bytesize::ByteSize;
@@ -44,6 +46,10 @@ pub(crate) struct ProjectFile {
     pub(crate) compression: Option<Codec>,
     pub(crate) online: Option<RedisSettings>,
     pub(crate) sources: IndexMap<String, SourceSpec>,
+    /// The sources that are databases, which are not among `sources`.
+    #[serde(skip)]
+    pub(crate) databases: IndexMap<String, SourceSpec>,
+    pub(crate) tables: IndexMap<TableName, TableSettings>,
     pub(crate) parsers: IndexMap<String, ParserSpec>,
     pub(crate) actions: IndexMap<String, ActionSpec>,
     pub(crate) features: IndexMap<String, FeatureSetSpec>,
@@ -61,9 +67,11 @@ pub(crate) struct ProjectFile {
 impl ProjectFile {
     pub(crate) fn parse(texts: &Texts, folder: &Path) -> Result<Self> {
         let mut file: Self = hocon::from_value(&texts.merged(folder)?).map_err(|error| texts.explain(&error))?;
+        file.databases = file.sources.extract_if(.., |_, source| source.postgres.is_some()).collect();
         for (name, source) in file.sources.iter_mut().filter(|(_, source)| source.path.is_none()) {
             let Some(kafka) = &mut source.kafka else { continue };
-            source.table.get_or_insert_with(|| TableName::new("raw", name));
+            source.table.get_or_insert_with(|| TableName::new(RAW, name));
+            kafka.every = source.every;
             kafka.ca_file = kafka.ca_file.take().map(|path| folder.join(path).display().to_string());
         }
         for (name, set) in file.features.iter_mut().filter(|(_, set)| !set.retired) {

@@ -59,7 +59,8 @@ impl Project {
         let tables: Vec<_> = stream::iter(names.iter().map(describe)).buffered(16).try_collect().await?;
         let dated = tables.into_iter().map(|table| {
             let days = days.remove(&table.name).unwrap_or_default();
-            let last_day = world.ledgers.get(&table.name).and_then(|ledger| ledger.days.keys().next_back().copied());
+            let last_day =
+                world.ledgers.get(&table.name).and_then(|ledger| Some(ledger.days.keys().next_back()?.day()));
             (table.name.clone(), table.with_days(days, last_day))
         });
         let tables: BTreeMap<_, _> = dated.collect();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use icebrew_actions::{ActionCounts, LineCounts};
-use icebrew_core::{Day, Fingerprint};
+use icebrew_core::{Fingerprint, Slot};
 use icebrew_table::{Table, TableName};
 use serde::Serialize;
 
@@ -23,12 +23,12 @@ pub struct SourceInfo {
     pub place: String,
     pub actions: Vec<TableName>,
     /// The arrival days that have raw files or were built. An undated source has one entry, with no day.
-    pub days: Vec<Option<Day>>,
+    pub days: Vec<Option<Slot>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct SourceDay {
-    pub day: Option<Day>,
+    pub day: Option<Slot>,
     #[serde(flatten)]
     pub lines: LineCounts,
     pub actions: Vec<ActionLines>,
@@ -36,7 +36,7 @@ pub struct SourceDay {
     pub unknown_types: BTreeMap<String, u64>,
 }
 
-/// `rows` = `filtered` + `rejected` + `duplicates` + `written`. The last two are unknown until the rows are published.
+/// `rows` = `filtered` + `rejected` + `erased` + `duplicates` + `written`. The last two are unknown until the rows are published.
 #[derive(Clone, Debug, Serialize)]
 pub struct ActionLines {
     pub table: TableName,
@@ -56,11 +56,16 @@ pub struct RejectReason {
 }
 
 /// The definition, raw files and row count of each day, and under `None` of an undated source whole.
-pub(super) struct Published(BTreeMap<Option<Day>, (Fingerprint, Fingerprint, u64)>);
+pub(super) struct Published(BTreeMap<Option<Slot>, (Fingerprint, Fingerprint, u64)>);
 
 impl From<&Ledger> for Published {
     fn from(ledger: &Ledger) -> Self {
-        let days = ledger.days.iter().map(|(&day, entry)| (Some(day), (entry.definition, entry.input, entry.rows)));
+        // Rows that were dropped or erased since would count as duplicates.
+        let days = ledger
+            .days
+            .iter()
+            .filter(|(_, entry)| !entry.dropped && entry.erasures.is_none())
+            .map(|(&day, entry)| (Some(day), (entry.definition, entry.input, entry.rows)));
         // Frozen days have rows that the files no longer do.
         let whole = ledger.definition.as_ref().zip(ledger.whole_source).filter(|_| ledger.frozen.is_empty());
         let rows = ledger.days.values().map(|entry| entry.rows).sum();
@@ -94,16 +99,21 @@ impl Overview {
 
 impl Project {
     /// What the last run found on each of `days`. Days that no run has read are left out.
-    pub async fn source_days(&self, overview: &Overview, source: &str, days: &[Option<Day>]) -> Result<Vec<SourceDay>> {
+    pub async fn source_days(
+        &self,
+        overview: &Overview,
+        source: &str,
+        days: &[Option<Slot>],
+    ) -> Result<Vec<SourceDay>> {
         let Some(rejects) = overview.rejects(source) else { return Ok(Vec::new()) };
         let records = futures::future::try_join_all(days.iter().map(|&day| LineRecord::of(rejects, day))).await?;
         let named = self.actions_by_type(source);
-        let describe = |(&day, mut record): (&Option<Day>, LineRecord)| {
+        let describe = |(&day, mut record): (&Option<Slot>, LineRecord)| {
             let action = |(name, (definition, counts)): (String, (Fingerprint, ActionCounts))| {
                 let table = TableName::new(ACTIONS, name);
                 let published = overview.published.get(&table).and_then(|published| published.0.get(&day));
                 let written = published.filter(|it| (it.0, it.1) == (definition, record.input)).map(|it| it.2);
-                let kept = counts.rows - counts.filtered - counts.rejected;
+                let kept = counts.rows - counts.filtered - counts.rejected - counts.erased;
                 ActionLines { table, counts, duplicates: written.map(|written| kept.saturating_sub(written)), written }
             };
             record.event_types.retain(|name, _| !named.contains_key(name));
@@ -118,10 +128,16 @@ impl Project {
         &self,
         overview: &Overview,
         source: &str,
-        day: Option<Day>,
+        day: Option<Slot>,
     ) -> Result<Vec<RejectReason>> {
         let Some(rejects) = overview.rejects(source) else { return Ok(Vec::new()) };
-        let on_day = day.map_or("IS NULL".to_owned(), |day| format!("= DATE '{day}'"));
+        let on_day = match day {
+            None => "IS NULL".to_owned(),
+            Some(slot) if slot.every().is_daily() => format!("= DATE '{slot}'"),
+            Some(slot) => {
+                format!("= DATE '{}' AND CAST(arrived_by AS BIGINT) = {}", slot.day(), self.file.timezone.end_of(slot))
+            }
+        };
         let sql = format!(
             r#"SELECT action, count(*) AS times, min(reason) AS example FROM rejects.lines WHERE arrival_day {on_day}
                GROUP BY action, regexp_replace(reason, '"[^"]*"|[0-9]+', '', 'g') ORDER BY times DESC, example LIMIT {TOP_REASONS}"#

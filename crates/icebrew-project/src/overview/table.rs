@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::file::render::entry;
-use crate::graph::{ACTIONS, FEATURES, Graph, REJECTS};
+use crate::graph::{ACTIONS, FEATURES, Graph, RAW, REJECTS};
 use crate::state::{TrainingSets, changes_between};
 use crate::{DayState, DayStatus, Project, ProjectError, Result};
 
@@ -147,6 +147,7 @@ impl Project {
         let invalid = |why: &str| ProjectError::InvalidRequest(format!("`{}` {why}", info.name));
         let rows = self.engine().read(info.table.as_ref().ok_or_else(|| invalid("is not built yet"))?)?;
         let day_column = match info.name.namespace.trim_start_matches("held_") {
+            RAW if info.last_day.is_some() => Some(ARRIVAL_DAY),
             ACTIONS | REJECTS => Some(ARRIVAL_DAY),
             FEATURES => Some(DAY),
             _ => None,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, TimeDelta, Utc};
-use icebrew_core::{Day, Suggestion, describe};
+use icebrew_core::{Slot, Suggestion, describe};
 use icebrew_hooks::{HookError, Message};
 use icebrew_quality::{CheckResult, Status, results_layout};
 use icebrew_table::Table;
@@ -56,12 +56,12 @@ struct AlertRecord {
 struct Watched {
     is_failing: bool,
     /// A held-back day fails again in every run, which is no news.
-    failed_days: BTreeSet<Option<Day>>,
+    failed_days: BTreeSet<Option<Slot>>,
 }
 
 impl Watched {
     /// Whether its state changes.
-    fn take(&mut self, day: Option<Day>, has_failed: bool) -> bool {
+    fn take(&mut self, day: Option<Slot>, has_failed: bool) -> bool {
         let was_failing = self.is_failing;
         if has_failed {
             self.is_failing |= self.failed_days.insert(day);
@@ -160,6 +160,20 @@ impl Project {
             }
         }
         record.watched.retain(|_, watched| !watched.failed_days.is_empty());
+    }
+
+    /// Takes the details out of the waiting messages that `is_secret` holds for.
+    pub(crate) async fn blank_alerts(&self, is_secret: impl Fn(&str) -> bool) -> Result<()> {
+        let Some(table) = self.alert_table().await? else { return Ok(()) };
+        let blank = |record: &mut AlertRecord| {
+            for Undelivered { message, .. } in
+                record.outbox.iter_mut().filter(|it| is_secret(&json!(it.message).to_string()))
+            {
+                message.text = "icebrew: a check has changed its state; see quality.results".to_owned();
+                message.details.clear();
+            }
+        };
+        update_record(table.storage(), &alert_location(&table), blank).await
     }
 
     /// Sends the messages that wait, each alert's in order. Returns those that still do.

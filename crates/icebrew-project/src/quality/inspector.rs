@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use datafusion::prelude::DataFrame;
-use icebrew_core::{Day, describe};
+use icebrew_core::{Slot, describe};
 use icebrew_quality::{
     CheckResult, Checker, Constraint, History, QualityError, Rows, Surroundings, results_batch, results_layout,
 };
@@ -20,7 +20,7 @@ use crate::{Project, ProjectError, Result};
 #[derive(Clone)]
 pub(crate) struct Waiver {
     pub(crate) table: TableName,
-    pub(crate) day: Day,
+    pub(crate) day: Slot,
     pub(crate) reason: String,
 }
 
@@ -33,7 +33,7 @@ pub(crate) struct Inspector<'a> {
     /// Read when a constraint first looks back.
     history: OnceCell<tokio::sync::RwLock<History>>,
     /// Staged rows that have passed, for later days to be compared with.
-    passed: Mutex<HashMap<(TableName, Day), Rows>>,
+    passed: Mutex<HashMap<(TableName, Slot), Rows>>,
 }
 
 impl<'a> Inspector<'a> {
@@ -46,7 +46,7 @@ impl<'a> Inspector<'a> {
     pub(crate) async fn gate(
         &self,
         table: &TableName,
-        day: Day,
+        day: Slot,
         rows: impl FnOnce() -> Result<Rows>,
     ) -> Result<Option<String>> {
         let suites = self.project.suites_of(table);
@@ -107,7 +107,7 @@ impl<'a> Inspector<'a> {
     }
 
     /// Says which snapshot holds the rows that were judged on these days.
-    pub(crate) fn attribute(&self, table: &TableName, days: &BTreeSet<Day>, snapshot_id: Option<i64>) {
+    pub(crate) fn attribute(&self, table: &TableName, days: &BTreeSet<Slot>, snapshot_id: Option<i64>) {
         let subject = table.to_string();
         for result in &mut locked(&self.results)[self.stored..] {
             if result.subject == subject && result.day.is_some_and(|day| days.contains(&day)) {
@@ -162,13 +162,13 @@ struct Neighbours<'a> {
 
 #[async_trait]
 impl Surroundings for Neighbours<'_> {
-    async fn table(&self, name: &TableName, days: Option<(Day, Day)>) -> Result<DataFrame, QualityError> {
+    async fn table(&self, name: &TableName, days: Option<(Slot, Slot)>) -> Result<DataFrame, QualityError> {
         let project = self.inspector.project;
         let time = project.suites_of(name).into_iter().find_map(|(_, suite)| suite.time.clone());
         project.subject(name, time).await.and_then(|other| other.within(days)).map_err(unreadable)
     }
 
-    async fn earlier_rows(&self, day: Day) -> Result<Option<Rows>, QualityError> {
+    async fn earlier_rows(&self, day: Slot) -> Result<Option<Rows>, QualityError> {
         let staged = self.table.and_then(|table| locked(&self.inspector.passed).get(&(table.clone(), day)).cloned());
         match (staged, self.published) {
             (None, Some(published)) if published.days().await.map_err(unreadable)?.contains(&day) => {

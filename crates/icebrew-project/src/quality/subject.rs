@@ -7,12 +7,14 @@ use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Date32Type};
 use datafusion::logical_expr::cast;
 use datafusion::prelude::DataFrame;
-use icebrew_core::{ARRIVAL_DAY, Day};
+use icebrew_core::{Day, Every, Slot};
 use icebrew_quality::{Checker, Constraint, Profile, Rows};
-use icebrew_table::{ContentToken, Engine, Partitions, Selection, Table, TableName, column, day_literal, within_days};
+use icebrew_table::{
+    ContentToken, Engine, Selection, Table, TableName, column, day_literal, instant_literal, within_days,
+};
 use tokio::sync::OnceCell;
 
-use crate::graph::{ACTIONS, FEATURES};
+use crate::graph::{ACTIONS, FEATURES, RAW};
 use crate::state::Ledger;
 use crate::{Days, Project, ProjectError, Result};
 
@@ -30,20 +32,17 @@ pub struct Subject {
     ledger: Option<Ledger>,
     /// The column that gives a row's day.
     time: Option<String>,
-    days: OnceCell<BTreeSet<Day>>,
+    days: OnceCell<BTreeSet<Slot>>,
 }
 
 impl Project {
     /// `time` is for a table that is no action table or feature set.
     pub async fn subject(&self, name: &TableName, time: Option<String>) -> Result<Subject> {
         let (engine, table) = (self.engine().clone(), self.warehouse.table(name).await?);
-        let is_defined = [ACTIONS, FEATURES].contains(&name.namespace.as_str());
+        let is_defined = [ACTIONS, FEATURES, RAW].contains(&name.namespace.as_str());
         let ledger = Some(Ledger::of(is_defined.then_some(&table)).await?).filter(|ledger| ledger.definition.is_some());
-        let time = match name.namespace.as_str() {
-            ACTIONS if ledger.is_some() => Some(ARRIVAL_DAY.to_owned()),
-            FEATURES => Some(icebrew_features::DAY.to_owned()),
-            _ => time,
-        };
+        let has_days = ledger.is_some() || name.namespace == FEATURES;
+        let time = has_days.then(|| Ledger::slot_columns(name).0.to_owned()).or(time);
         let is_own = table.was_made_here() && self.warehouse.holds(&table);
         Ok(Subject {
             rows: engine.read(&table)?,
@@ -78,6 +77,10 @@ impl Subject {
         Ok(Checker::new(&self.engine).suggest(&days[days.len().saturating_sub(DAYS_TO_SUGGEST_FROM)..]).await?)
     }
 
+    fn every(&self) -> Every {
+        self.ledger.as_ref().map(Ledger::every).unwrap_or_default()
+    }
+
     pub(super) fn snapshot_id(&self) -> Option<i64> {
         Some(self.table.as_ref()?.snapshot()?.snapshot_id())
     }
@@ -85,8 +88,12 @@ impl Subject {
     /// The rows of each day that it has or that was asked for by name. Without days, all rows as one.
     pub(super) async fn by_day(&self, days: Days) -> Result<Vec<Rows>> {
         let known = self.days().await?;
-        let named = days.named(known.first().copied().unwrap_or(Day::MAX), known.last().copied().unwrap_or(Day::MIN));
-        let chosen: BTreeSet<_> = known.iter().copied().filter(|&day| days.contains(day)).chain(named).collect();
+        let named = days.named(
+            known.first().map_or(Day::MAX, |first| first.day()),
+            known.last().map_or(Day::MIN, |last| last.day()),
+        );
+        let named = named.flat_map(|day| crate::run::due_slots(day, self.every(), self.engine.zone()));
+        let chosen: BTreeSet<_> = known.iter().copied().filter(|&day| days.contains(day.day())).chain(named).collect();
         if chosen.is_empty() || self.time.is_none() {
             return Ok(vec![self.whole().await?]);
         }
@@ -110,25 +117,29 @@ impl Subject {
         Ok(all)
     }
 
-    pub(super) async fn days(&self) -> Result<&BTreeSet<Day>> {
+    pub(super) async fn days(&self) -> Result<&BTreeSet<Slot>> {
         let find = || async {
             let time = match (&self.ledger, &self.time) {
-                (Some(ledger), _) => return Ok(ledger.days.keys().chain(ledger.edits.keys()).copied().collect()),
+                (Some(ledger), _) => {
+                    let kept = ledger.days.iter().filter(|(_, entry)| !entry.dropped).map(|(day, _)| day);
+                    return Ok(kept.chain(ledger.edits.keys()).copied().collect());
+                }
                 (None, Some(time)) => cast(column(time), DataType::Date32),
                 (None, None) => return Ok(BTreeSet::new()),
             };
             let batches = self.rows.clone().select(vec![time])?.distinct()?.collect().await?;
             let days = batches.iter().flat_map(|batch| batch.column(0).as_primitive::<Date32Type>().iter().flatten());
-            Ok(days.map(Day::from_epoch_days).collect())
+            Ok(days.map(|days| Day::from_epoch_days(days).into()).collect())
         };
         self.days.get_or_try_init(find).await
     }
 
-    pub(super) async fn on(&self, day: Day) -> Result<Rows> {
-        let (Some(table), Some(ledger), Some(time)) = (&self.table, &self.ledger, &self.time) else {
+    pub(super) async fn on(&self, day: Slot) -> Result<Rows> {
+        let (Some(table), Some(ledger)) = (&self.table, &self.ledger) else {
             return Ok(self.with_states(Rows::from(self.within(Some((day, day)))?).on(day)));
         };
-        let rows = Rows::of_files(&self.engine, table, table.files_in(&Partitions::days(time, [day])).await?)?.on(day);
+        let rows = Rows::of_files(&self.engine, table, table.files_in(&ledger.partitions(table.name(), [day])).await?)?
+            .on(day);
         let (built, edited) =
             (ledger.days.get(&day).map(|entry| entry.content), ledger.edits.get(&day).map(|edit| edit.content));
         let content = built.into_iter().chain(edited).sum::<ContentToken>();
@@ -148,8 +159,14 @@ impl Subject {
     }
 
     /// The rows from a first to a last day, if it has days.
-    pub(crate) fn within(&self, days: Option<(Day, Day)>) -> Result<DataFrame> {
+    pub(crate) fn within(&self, days: Option<(Slot, Slot)>) -> Result<DataFrame> {
         let Some((time, (first, last))) = self.time.as_ref().zip(days) else { return Ok(self.rows.clone()) };
+        let (zone, (first, last)) = (self.engine.zone(), self.every().covering(&(first..=last)).into_inner());
+        if let Some(table) = self.table.as_ref().filter(|_| !self.every().is_daily()) {
+            let [first, last] = [first, last].map(|slot| instant_literal(zone.end_of(slot), zone));
+            return Ok(self.rows.clone().filter(column(Ledger::slot_columns(table.name()).1).between(first, last))?);
+        }
+        let (first, last) = (first.day(), last.day());
         let is_within = match self.rows.schema().field_with_unqualified_name(time).map(|field| field.data_type()) {
             // Unlike a cast, a range lets the scan skip files.
             Ok(DataType::Timestamp(_, Some(_))) => within_days(column(time), self.engine.zone(), first, last),

@@ -1,10 +1,11 @@
 //! A source's parsers and checks, on messages that have just come.
 
+use crate::erase::{Erased, record_table};
 use arrow::array::{AsArray, Date32Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp::eq;
 use arrow::datatypes::Date32Type;
-use icebrew_actions::{Glance, LineCounts, ParseStage, RawFile, StagedAction};
+use icebrew_actions::{Glance, LineCounts, LineProbe, ParseStage, RawFile, StagedAction, messages};
 use icebrew_core::{ARRIVAL_DAY, Day};
 use icebrew_quality::{CheckResult, Checker, Sample, Vigil};
 use icebrew_table::TableName;
@@ -20,6 +21,8 @@ pub struct Watch<'a> {
     project: &'a Project,
     source: String,
     actions: Vec<StagedAction>,
+    /// With the version of the record of erasures that it was made from.
+    probe: Option<(String, LineProbe)>,
     pub vigil: Vigil,
     /// Since it began.
     pub lines: LineCounts,
@@ -35,12 +38,23 @@ impl Project {
             definition: action.clone(),
             build: true,
         });
-        let (vigil, lines, rejected) = Default::default();
-        Ok(Watch { project: self, source: source.to_owned(), actions: staged.collect(), vigil, lines, rejected })
+        let (probe, vigil, lines, rejected) = Default::default();
+        Ok(Watch { project: self, source: source.to_owned(), actions: staged.collect(), probe, vigil, lines, rejected })
     }
 }
 
 impl Watch<'_> {
+    /// `messages`, with those of erased people blanked.
+    pub async fn without_erased(&mut self, messages: &RecordBatch) -> Result<RecordBatch> {
+        let project = self.project;
+        let Some(record) = project.warehouse.find(&record_table()).await? else { return Ok(messages.clone()) };
+        let probe = match self.probe.take().filter(|(version, _)| version == record.metadata_file()) {
+            Some((_, probe)) => probe,
+            None => Erased::load(project).await?.probe(project, &self.source)?,
+        };
+        Ok(messages::without_erased(messages, &self.probe.insert((record.metadata_file().to_owned(), probe)).1)?)
+    }
+
     /// Judges rows of [`Messages`](icebrew_actions::messages::Messages). Returns the constraints that now fail or pass,
     /// and did not before.
     pub async fn inspect(&mut self, messages: &RecordBatch) -> Result<Vec<CheckResult>> {
@@ -55,9 +69,10 @@ impl Watch<'_> {
             let of_the_day = filter_record_batch(messages, &eq(days, &Date32Array::new_scalar(day))?)?;
             let stage = ParseStage {
                 files: vec![RawFile::of_messages(self.source.clone(), of_the_day)],
-                arrival_day: Some(Day::from_epoch_days(day)),
+                arrival_day: Some(Day::from_epoch_days(day).into()),
                 max_lateness: source.max_lateness,
                 actions: self.actions.clone(),
+                erased: Vec::new(),
             };
             let glance = stage.glance(project.engine(), &project.registry, usize::MAX, 0, usize::MAX).await?;
             self.lines += glance.counts.lines;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use datafusion::common::runtime::SpawnedTask;
 use iceberg::spec::{DataFile, PrimitiveLiteral};
 use icebrew_actions::{ActionCounts, ActionDefinition, ActionError, DayRows, SettleStage, Settled};
-use icebrew_core::{Day, Fingerprint};
+use icebrew_core::{Day, Fingerprint, Slot};
 use icebrew_metadata::ValueRange;
 use icebrew_table::WriteTarget;
 
@@ -21,7 +21,7 @@ pub(super) struct ActionDraft<'a> {
     definition: &'a ActionDefinition,
     /// Among the source's actions.
     pub(super) position: usize,
-    pub(super) to_parse: BTreeSet<Option<Day>>,
+    pub(super) to_parse: BTreeSet<Option<Slot>>,
 }
 
 pub(super) struct ParsedDay {
@@ -35,7 +35,7 @@ pub(super) struct ParsedDay {
 
 /// A day whose rows are being written.
 struct Started {
-    day: Day,
+    day: Slot,
     event_days: BTreeSet<Day>,
     parsed: ParsedDay,
     task: SpawnedTask<Result<Settled, ActionError>>,
@@ -47,14 +47,14 @@ impl<'a> ActionDraft<'a> {
         node: &'a Node,
         definition: &'a ActionDefinition,
         position: usize,
-        to_parse: BTreeSet<Option<Day>>,
+        to_parse: BTreeSet<Option<Slot>>,
     ) -> Result<Self> {
         Ok(Self { draft: Draft::open(world, node).await?, definition, position, to_parse })
     }
 
     pub(super) fn count(&mut self, counts: &ActionCounts) {
-        let ActionCounts { rows, filtered, rejected, nulled } = *counts;
-        self.draft.accounting += crate::Accounting { rows, filtered, rejected, nulled, ..Default::default() };
+        let ActionCounts { rows, filtered, rejected, erased, nulled } = *counts;
+        self.draft.accounting += crate::Accounting { rows, filtered, rejected, erased, nulled, ..Default::default() };
     }
 
     /// Settles one day: from `parsed` rows if there are some, or else from stored ones if it must.
@@ -63,7 +63,7 @@ impl<'a> ActionDraft<'a> {
         &mut self,
         run: &Run<'_>,
         memory: &Memory,
-        day: Day,
+        day: Slot,
         parsed: Option<ParsedDay>,
     ) -> Result<()> {
         if let Some(parsed) = parsed {
@@ -81,7 +81,7 @@ impl<'a> ActionDraft<'a> {
         &mut self,
         run: &Run<'_>,
         memory: &Memory,
-        mut parsed: BTreeMap<Day, ParsedDay>,
+        mut parsed: BTreeMap<Slot, ParsedDay>,
     ) -> Result<()> {
         if self.definition.duplicate_reach().unwrap_or(0) == 0 {
             let mut started = Vec::new();
@@ -98,7 +98,7 @@ impl<'a> ActionDraft<'a> {
         Ok(())
     }
 
-    async fn start(&self, run: &Run<'_>, memory: &Memory, day: Day, mut parsed: ParsedDay) -> Result<Started> {
+    async fn start(&self, run: &Run<'_>, memory: &Memory, day: Slot, mut parsed: ParsedDay) -> Result<Started> {
         let (engine, rows) = (run.world.project.engine().clone(), std::mem::take(&mut parsed.rows));
         let event_days = rows.event_days().clone();
         let stage = self.stage(&run.world, day, &event_days).await?;
@@ -134,7 +134,7 @@ impl<'a> ActionDraft<'a> {
     }
 
     /// Settles a published day from its stored rows, after an earlier day has changed.
-    async fn settle_again(&mut self, run: &Run<'_>, memory: &Memory, day: Day) -> Result<()> {
+    async fn settle_again(&mut self, run: &Run<'_>, memory: &Memory, day: Slot) -> Result<()> {
         let (engine, entry) = (run.world.project.engine().clone(), self.draft.ledger.days[&day].clone());
         let stage = self.stage(&run.world, day, &entry.event_days).await?;
         let published: Vec<_> =
@@ -165,7 +165,7 @@ impl<'a> ActionDraft<'a> {
         Ok(())
     }
 
-    pub(super) async fn stage(&self, world: &World<'_>, day: Day, event_days: &BTreeSet<Day>) -> Result<SettleStage> {
+    pub(super) async fn stage(&self, world: &World<'_>, day: Slot, event_days: &BTreeSet<Day>) -> Result<SettleStage> {
         let (table, reach) = (&self.draft.table, self.definition.duplicate_reach());
         let rivals: Vec<_> = self.draft.ledger.rivals(day, event_days, reach).collect();
         let (zone, reach) = (world.project.file.timezone, reach.unwrap_or(0));
@@ -188,8 +188,8 @@ impl<'a> ActionDraft<'a> {
     }
 
     /// A string column is added without a new version, yet an object in its place would reject the row.
-    fn new_column_rejects(&self, run: &Run<'_>, day: Day, input: Fingerprint, rejected: u64) -> Option<String> {
-        let (node, before) = (self.draft.node, self.draft.ledger.days.get(&day)?);
+    fn new_column_rejects(&self, run: &Run<'_>, day: Slot, input: Fingerprint, rejected: u64) -> Option<String> {
+        let (node, before) = (self.draft.node, self.draft.ledger.days.get(&day).filter(|entry| !entry.dropped)?);
         let more = rejected.checked_sub(before.rejected.unwrap_or(0)).filter(|&more| more > 0)?;
         let is_only_added =
             !run.scope.permits(&node.name).rebuild && !matches!(run.world.difference(node), Difference::Refused(_));
@@ -204,7 +204,7 @@ impl<'a> ActionDraft<'a> {
         Ok(settled.discard(run.world.project.engine(), &WriteTarget::data(&self.draft.table)?).await?)
     }
 
-    fn accept(&mut self, day: Day, entry: Entry, files: Vec<DataFile>, settled: Settled) {
+    fn accept(&mut self, day: Slot, entry: Entry, files: Vec<DataFile>, settled: Settled) {
         let schema = self.draft.table.schema();
         let mut nulls: BTreeMap<String, u64> = BTreeMap::new();
         for (&id, &count) in files.iter().flat_map(DataFile::null_value_counts).filter(|(_, count)| **count > 0) {

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use icebrew_core::Day;
+use icebrew_core::Slot;
 
 use super::Work;
 use super::action::{ActionDraft, ParsedDay};
@@ -14,12 +14,12 @@ use crate::{DayState, Result};
 impl SourceBuild<'_, '_> {
     pub(super) async fn build_dated(&mut self) -> Result<()> {
         let world = &self.run.world;
-        let to_parse: BTreeSet<Day> =
+        let to_parse: BTreeSet<Slot> =
             self.actions.iter().flat_map(|action| action.to_parse.iter().flatten()).copied().collect();
         let bytes = to_parse.iter().flat_map(|&day| world.raw_files(self.name, Some(day))).map(|file| file.size).sum();
         self.run.progress.start(self.name, Work::Bytes(bytes));
         let built = self.actions.iter().flat_map(|action| action.draft.ledger.days.keys());
-        let days: BTreeSet<Day> = built.chain(&to_parse).copied().collect();
+        let days: BTreeSet<Slot> = built.chain(&to_parse).copied().collect();
 
         let mut ahead = None;
         for day in days {
@@ -44,7 +44,7 @@ impl SourceBuild<'_, '_> {
 
     async fn rows_by_action(
         &self,
-        day: Day,
+        day: Slot,
         mut parsed: icebrew_actions::Parsed,
     ) -> Result<BTreeMap<usize, ParsedDay>> {
         let world = &self.run.world;
@@ -70,7 +70,7 @@ impl SourceBuild<'_, '_> {
     }
 
     /// A new action may be built from a day on which others are frozen. Their malformed lines must stay.
-    async fn keep_rejects_of_lost_files(&mut self, day: Day) -> Result<()> {
+    async fn keep_rejects_of_lost_files(&mut self, day: Slot) -> Result<()> {
         let world = &self.run.world;
         for (node, _) in world.graph.actions_of(self.name) {
             let state =

@@ -2,7 +2,7 @@
 
 use iceberg::spec::DataFile;
 use icebrew_core::describe;
-use icebrew_features::{FeatureSetSpec, Input, Inputs};
+use icebrew_features::{FeatureSetSpec, Input, Inputs, Timeline};
 use icebrew_table::TableName;
 
 use super::publish::Draft;
@@ -21,7 +21,16 @@ impl Run<'_> {
         let engine = self.world.project.engine();
         let mut inputs = Inputs::new();
         for (name, _) in node.inputs() {
-            let timeline = self.world.graph.timeline(&name);
+            let timeline = self.world.timeline(&name);
+            if let Timeline::Copies(copies) = &timeline
+                && let Some(first) = copies.days.first().filter(|first| **first > days[0].day())
+            {
+                let note = format!(
+                    "`{name}` has no copy before {first}, so `{}` sees no rows of it until then; see `since`.",
+                    node.name
+                );
+                self.report.notes.push(note);
+            }
             let input = match (self.world.tables.get(&name), self.world.graph.nodes.get(&name)) {
                 (Some(table), Some(input)) => Input::of_table(engine, table.with_layout(&input.layout)?, timeline)?,
                 (None, Some(input)) => Input::new(engine.read_files(&input.layout.schema, Vec::new())?, timeline),

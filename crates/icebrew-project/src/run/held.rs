@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use iceberg::spec::DataFile;
-use icebrew_core::Day;
+use icebrew_core::Slot;
 use icebrew_quality::Rows;
-use icebrew_table::{Change, Partitions, StoredFile, TableName, Warehouse};
+use icebrew_table::{Change, Layout, StoredFile, TableName, Warehouse};
 
 use super::publish::Draft;
 use super::{Days, Progress, Run, RunOptions};
@@ -24,7 +24,7 @@ impl Project {
     pub async fn publish(
         &self,
         table: &TableName,
-        day: Day,
+        day: impl Into<Slot>,
         reason: &str,
         progress: Arc<dyn Progress>,
     ) -> Result<RunReport> {
@@ -32,11 +32,15 @@ impl Project {
         if reason.trim().is_empty() {
             return Err(ProjectError::InvalidRequest("the reason is empty".to_owned()));
         }
+        let day = self.every_of(table.name()).first_in(day);
         if !Holds::of(&table).await?.has(day) {
             return Err(ProjectError::InvalidRequest(format!("{day} of `{}` is not held back", table.name())));
         }
-        let options =
-            RunOptions { targets: vec![table.name().to_string()], days: Days::only(day), ..RunOptions::default() };
+        let options = RunOptions {
+            targets: vec![table.name().to_string()],
+            days: Days::only(day.day()),
+            ..RunOptions::default()
+        };
         self.run_with(&options, progress, Some(Waiver { table: table.name().clone(), day, reason: reason.to_owned() }))
             .await
     }
@@ -44,25 +48,31 @@ impl Project {
 
 impl Draft<'_> {
     /// Checks a day's staged files. Returns why it must be held back, if it must.
-    pub(super) async fn gate(&self, run: &Run<'_>, day: Day, files: &[DataFile]) -> Result<Option<String>> {
+    pub(super) async fn gate(&self, run: &Run<'_>, day: Slot, files: &[DataFile]) -> Result<Option<String>> {
         let rows = || Ok(Rows::of_staged(run.world.project.engine(), &self.table, day, files)?);
         run.inspector.gate(self.table.name(), day, rows).await
     }
 
     /// Holds a day back, with a copy of its rows in place of any earlier one.
-    pub(super) async fn withhold(&mut self, run: &Run<'_>, day: Day, files: &[DataFile], reason: String) -> Result<()> {
+    pub(super) async fn withhold(
+        &mut self,
+        run: &Run<'_>,
+        day: Slot,
+        files: &[DataFile],
+        reason: String,
+    ) -> Result<()> {
         let warehouse = &run.world.project.warehouse;
-        let held = warehouse.table_for_writing(&held_table(&self.node.name), &self.node.layout).await?;
+        let layout = Layout { schema: self.table.schema().as_ref().clone(), ..self.node.layout.clone() };
+        let held = warehouse.table_for_writing(&held_table(&self.node.name), &layout).await?;
         let rows = warehouse.engine().read_files(self.table.schema(), files.iter().map(StoredFile::from).collect())?;
-        held.commit(&Change::replace(Partitions::days(self.day_column(), [day]), warehouse.stage(&held, rows).await?))
-            .await?;
+        held.commit(&Change::replace(self.partitions([day]), warehouse.stage(&held, rows).await?)).await?;
         self.hold_back(day, reason);
         Ok(())
     }
 
     /// Drops the copies of days that are now published.
-    pub(super) async fn release(&self, warehouse: &Warehouse, days: BTreeSet<Day>) -> Result<()> {
-        let days = Partitions::days(self.day_column(), days);
+    pub(super) async fn release(&self, warehouse: &Warehouse, days: BTreeSet<Slot>) -> Result<()> {
+        let days = self.partitions(days);
         if let Some(held) = warehouse.find(&held_table(&self.node.name)).await?
             && !held.files_in(&days).await?.is_empty()
         {

@@ -1,6 +1,7 @@
 //! Builds what is stale, upstream first: stage, inspect, commit.
 
 mod action;
+mod copy;
 mod dated;
 mod features;
 mod held;
@@ -13,16 +14,17 @@ mod scope;
 mod source;
 mod undated;
 
+use crate::erase::Erased;
 use std::sync::Arc;
 
-use icebrew_core::Day;
+use icebrew_core::Slot;
 use icebrew_table::TableName;
 use itertools::Itertools;
 
 pub use self::held::held_table;
 pub use self::scope::Days;
-pub(crate) use self::scope::MAX_DAYS;
 use self::scope::Scope;
+pub(crate) use self::scope::{MAX_DAYS, due_slots};
 use crate::graph::{FEATURES, Graph, Kind, Node};
 use crate::quality::{Inspector, Waiver};
 use crate::state::World;
@@ -111,11 +113,17 @@ impl Project {
         let _lock = if options.dry_run { None } else { Some(lock::acquire(self, lock::RUN, progress.as_ref()).await?) };
         let world = World::load(self, &graph, |node| scope.includes(&node.name)).await?;
         scope.accept_definitions(&world)?;
-        let mut run =
-            Run { inspector: Inspector::new(self, waiver), world, scope, progress, report: RunReport::default() };
+        let mut run = Run {
+            erased: Erased::load(self).await?,
+            inspector: Inspector::new(self, waiver),
+            world,
+            scope,
+            progress,
+            report: RunReport::default(),
+        };
         let nodes: Vec<_> = graph.nodes.values().filter(|node| run.scope.includes(&node.name)).collect();
 
-        for node in nodes.iter().filter(|node| options.dry_run || node.action().is_some()) {
+        for node in nodes.iter().filter(|node| options.dry_run || node.set().is_none()) {
             run.survey(node, false).await?;
         }
         if !options.dry_run {
@@ -143,6 +151,7 @@ struct Run<'a> {
     world: World<'a>,
     scope: Scope,
     inspector: Inspector<'a>,
+    erased: Erased,
     progress: Arc<dyn Progress>,
     report: RunReport,
 }
@@ -165,9 +174,13 @@ impl<'a> Run<'a> {
                 self.build_source(source, &names).await?;
             }
             for node in &wave {
-                if let Kind::Features(set) = &node.kind {
-                    self.survey(node, true).await?;
-                    self.build_features(node, set).await?;
+                match &node.kind {
+                    Kind::Features(set) => {
+                        self.survey(node, true).await?;
+                        self.build_features(node, set).await?;
+                    }
+                    Kind::Copy(spec) => self.build_copy(node, spec).await?,
+                    Kind::Action(_) => {}
                 }
             }
             waiting.retain(|node| !names.contains(&&node.name));
@@ -181,7 +194,8 @@ impl<'a> Run<'a> {
         let mut statuses = self.world.survey(node, permits, last, inputs_are_final).await?;
         if permits.rebuild || permits.allow_loss {
             // These flags speak only of the days that were asked for.
-            let mut plain = self.world.survey(node, Default::default(), last, inputs_are_final).await?;
+            let plain = crate::state::Permits { copy_again: permits.copy_again, ..Default::default() };
+            let mut plain = self.world.survey(node, plain, last, inputs_are_final).await?;
             plain.retain(|&day, _| !self.scope.is_asked(&node.name, day));
             statuses.extend(plain);
         }
@@ -216,10 +230,12 @@ impl<'a> Run<'a> {
                 Some(position) => attempted.swap_remove(position),
                 None => TableReport { table: node.name.clone(), days: Vec::new(), accounting: None },
             };
-            let mut days: std::collections::BTreeMap<Option<Day>, _> =
+            let mut days: std::collections::BTreeMap<Option<Slot>, _> =
                 report.days.drain(..).map(|status| (status.day, status)).collect();
             for status in self.world.statuses[&node.name].values() {
-                if status.state != DayState::Built && self.scope.covers(&node.name, status.day) {
+                let is_news = status.state != DayState::Built
+                    && (status.state != DayState::Dropped || self.scope.names_its_start());
+                if is_news && self.scope.covers(&node.name, status.day) {
                     days.insert(status.day, status.clone());
                 }
             }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use iceberg::spec::{DataFile, Datum};
-use icebrew_core::{ARRIVAL_DAY, Day};
+use icebrew_core::Slot;
 use icebrew_metadata::ValueRange;
 use icebrew_table::{Change, Codec, ContentToken, Partitions, StoredFile, Table, Warehouse};
 
@@ -19,8 +19,8 @@ pub(super) struct Draft<'a> {
     /// As it will be committed.
     pub(super) ledger: Ledger,
     pub(super) accounting: Accounting,
-    pub(super) outcomes: BTreeMap<Option<Day>, DayStatus>,
-    staged: BTreeMap<Day, Vec<DataFile>>,
+    pub(super) outcomes: BTreeMap<Option<Slot>, DayStatus>,
+    staged: BTreeMap<Slot, Vec<DataFile>>,
     /// New files of duplicates.
     companions: Vec<String>,
 }
@@ -44,12 +44,12 @@ impl<'a> Draft<'a> {
         Ok(Self { node, table, ledger, accounting, outcomes, staged, companions })
     }
 
-    pub(super) fn day_column(&self) -> &'static str {
-        if self.node.action().is_some() { ARRIVAL_DAY } else { icebrew_features::DAY }
+    pub(super) fn partitions(&self, slots: impl IntoIterator<Item = Slot>) -> Partitions {
+        self.ledger.partitions(&self.node.name, slots)
     }
 
     /// The files of `days` as they will be after the commit, each with the bounds of its values in `column`.
-    pub(super) async fn files_of(&self, days: Vec<Day>, column: &str) -> Result<Vec<(StoredFile, ValueRange)>> {
+    pub(super) async fn files_of(&self, days: Vec<Slot>, column: &str) -> Result<Vec<(StoredFile, ValueRange)>> {
         let (staged, stored): (Vec<_>, Vec<_>) = days.into_iter().partition(|day| self.staged.contains_key(day));
         let (column, mut files) = (self.table.schema().field_by_name(column), Vec::new());
         for file in staged.iter().flat_map(|day| &self.staged[day]) {
@@ -64,7 +64,7 @@ impl<'a> Draft<'a> {
             ));
         }
         if !stored.is_empty() {
-            for file in self.table.files_in(&Partitions::days(self.day_column(), stored)).await? {
+            for file in self.table.files_in(&self.partitions(stored)).await? {
                 files.push((
                     StoredFile::of(&self.table, &file)?,
                     column.map(|column| file.entry.column_range(column)).unwrap_or_default(),
@@ -75,7 +75,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Takes a day that was built from its inputs, which ends any manual change to it.
-    pub(super) fn accept(&mut self, day: Day, entry: Entry, files: Vec<DataFile>, companions: Vec<String>) {
+    pub(super) fn accept(&mut self, day: Slot, entry: Entry, files: Vec<DataFile>, companions: Vec<String>) {
         self.ledger.edits.remove(&day);
         let content = files.iter().map(|file| ContentToken::of_path(file.file_path())).sum();
         self.ledger.days.insert(day, Entry { content, ..entry });
@@ -84,7 +84,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Says that a day was accepted with the rows of its manual change still in it.
-    pub(super) fn keep_edit(&mut self, day: Day, edit: Edit) {
+    pub(super) fn keep_edit(&mut self, day: Slot, edit: Edit) {
         self.ledger.days.entry(day).and_modify(|entry| entry.content = entry.content - edit.content);
         self.ledger.edits.insert(day, edit);
     }
@@ -93,7 +93,7 @@ impl<'a> Draft<'a> {
         self.outcomes.insert(status.day, status);
     }
 
-    pub(super) fn hold_back(&mut self, day: impl Into<Option<Day>>, reason: impl Into<String>) {
+    pub(super) fn hold_back(&mut self, day: impl Into<Option<Slot>>, reason: impl Into<String>) {
         self.conclude(DayStatus::new(day, DayState::HeldBack, reason));
     }
 
@@ -107,7 +107,7 @@ impl<'a> Draft<'a> {
         if let Some(problem) = self.would_lose_columns(world) {
             self.abandon(&world.project.warehouse, &problem).await?;
         } else if !self.staged.is_empty() || !self.has_holds() && self.ledger != world.ledgers[&self.node.name] {
-            let days = Partitions::days(self.day_column(), self.staged.keys().copied());
+            let days = self.partitions(self.staged.keys().copied());
             let mut change = Change::replace(days, std::mem::take(&mut self.staged).into_values().flatten().collect());
             if let Some(set) = self.node.set() {
                 change = set.recorded(change, world.project.file.timezone, self.ledger.days.keys().copied());
@@ -126,8 +126,15 @@ impl<'a> Draft<'a> {
     /// Days that are not built anew would show null in a column that is dropped or changes its type.
     fn would_lose_columns(&self, world: &World) -> Option<String> {
         let lost = self.node.layout.columns_lost_from(world.tables.get(&self.node.name)?.schema());
-        let is_new = |day: &Day| self.outcomes.get(&Some(*day)).is_some_and(|status| *status == DayStatus::built(*day));
-        let kept: Vec<_> = self.ledger.days.keys().copied().filter(|day| !is_new(day)).collect();
+        let is_new =
+            |day: &Slot| self.outcomes.get(&Some(*day)).is_some_and(|status| *status == DayStatus::built(*day));
+        let kept: Vec<_> = self
+            .ledger
+            .days
+            .iter()
+            .filter(|(day, entry)| !entry.dropped && !is_new(day))
+            .map(|(&day, _)| day)
+            .collect();
         (!lost.is_empty() && !kept.is_empty()).then(|| {
             let (columns, days) = (lost.join("`, `"), day_ranges(kept));
             format!("{days} cannot be rebuilt, and would lose the column `{columns}`; add a new version, or pass --allow-loss if they are frozen")

@@ -6,7 +6,7 @@ use datafusion::logical_expr::lit;
 use futures::{StreamExt, TryStreamExt};
 use iceberg::spec::DataFile;
 use icebrew_actions::{rejects_layout, rejects_partitions};
-use icebrew_core::Day;
+use icebrew_core::{ARRIVED_BY, Every, Slot};
 use icebrew_table::{Change, FileDescription, StoredFile, Table, TableName, Warehouse, WriteTarget, column};
 
 use crate::Result;
@@ -15,18 +15,30 @@ use crate::state::LineRecord;
 
 pub(super) struct Rejects {
     table: Table,
+    every: Every,
     target: WriteTarget,
     files: Vec<DataFile>,
     /// Arrival days and actions. `None` is for malformed lines.
-    replaced: Vec<(Option<Day>, Option<String>)>,
+    replaced: Vec<(Option<Slot>, Option<String>)>,
     kept_files: BTreeSet<String>,
-    pub(super) lines: Vec<(Option<Day>, LineRecord)>,
+    pub(super) lines: Vec<(Option<Slot>, LineRecord)>,
 }
 
 impl Rejects {
-    pub(super) async fn open(warehouse: &Warehouse, source: &str) -> Result<Self> {
-        let table = warehouse.table_for_writing(&TableName::new(REJECTS, source), &rejects_layout()?).await?;
+    pub(super) async fn open(warehouse: &Warehouse, source: &str, every: Every) -> Result<Self> {
+        let name = TableName::new(REJECTS, source);
+        if warehouse
+            .find(&name)
+            .await?
+            .is_some_and(|table| table.schema().field_by_name(ARRIVED_BY).is_some() == every.is_daily())
+        {
+            let problem =
+                format!("the source `{source}` was read at another pace, so `every = {every}` needs a new name for it");
+            return Err(crate::ProjectError::DefinitionChanged(problem));
+        }
+        let table = warehouse.table_for_writing(&name, &rejects_layout(every)?).await?;
         Ok(Self {
+            every,
             target: WriteTarget::data(&table)?,
             table,
             files: Vec::new(),
@@ -41,7 +53,7 @@ impl Rejects {
     }
 
     /// Takes all rejects that parsing `day` for `actions` gave.
-    pub(super) fn replace(&mut self, day: Option<Day>, actions: Vec<String>, files: &[FileDescription]) -> Result<()> {
+    pub(super) fn replace(&mut self, day: Option<Slot>, actions: Vec<String>, files: &[FileDescription]) -> Result<()> {
         self.replaced.extend(actions.into_iter().map(Some).chain([None]).map(|action| (day, action)));
         self.files.extend(self.target.data_files(files)?);
         Ok(())
@@ -60,7 +72,11 @@ impl Rejects {
     }
 
     async fn commit_rows(mut self, warehouse: &Warehouse) -> Result<()> {
-        let partitions = rejects_partitions(self.replaced.iter().map(|(day, action)| (*day, action.as_deref())));
+        let partitions = rejects_partitions(
+            self.every,
+            warehouse.engine().zone(),
+            self.replaced.iter().map(|(day, action)| (*day, action.as_deref())),
+        );
         let old = StoredFile::all(&self.table, &self.table.files_in(&partitions).await?)?;
         if old.is_empty() && self.files.is_empty() {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use icebrew_core::Day;
+use icebrew_core::{Day, Every, Slot, Zone};
 use icebrew_table::TableName;
 
 use super::RunOptions;
@@ -30,7 +30,7 @@ impl Days {
     }
 
     pub(crate) fn check(self) -> Result<()> {
-        let today = icebrew_core::Zone::UTC.today();
+        let today = Zone::UTC.today();
         match (self.from, self.to) {
             (Some(from), Some(to)) if from > to => Err(format!("--from {from} is after --to {to}")),
             _ => match self
@@ -61,6 +61,12 @@ impl Days {
     }
 }
 
+/// A day that was asked for by name, or those of its parts that have ended.
+pub(crate) fn due_slots(day: Day, every: Every, zone: Zone) -> impl Iterator<Item = Slot> {
+    let present = zone.current(every);
+    every.first_in(day).through(day.into()).filter(move |&slot| every.is_daily() || slot < present && !zone.skips(slot))
+}
+
 pub(super) struct Scope {
     targets: BTreeSet<TableName>,
     requested: Days,
@@ -76,7 +82,12 @@ impl Scope {
         options.days.check()?;
         let targets = graph.select(&options.targets)?;
         let days = targets.iter().map(|target| (target.clone(), options.days)).collect();
-        let permits = Permits { rebuild: options.rebuild, allow_loss: options.allow_loss };
+        let permits = Permits {
+            rebuild: options.rebuild,
+            allow_loss: options.allow_loss,
+            restore: options.rebuild && options.days.from.is_some(),
+            copy_again: options.rebuild || !options.targets.is_empty(),
+        };
         let mut scope = Self { targets, requested: options.days, permits, days, redefined: BTreeSet::new() };
         scope.add_upstream(graph);
         Ok(scope)
@@ -89,9 +100,16 @@ impl Scope {
                 let Some(input) = graph.nodes.get(&input) else { continue };
                 // An event arrives at most a day before it happens.
                 let early = i32::from(input.action().is_some());
-                let needed = Days { from: days.from.map(|from| window.first_day(from) - early), to: days.to };
+                let needed = Days {
+                    from: days.from.map(|from| window.first(node.every().first_in(from)).day() - early),
+                    to: days.to,
+                };
                 self.days.entry(input.name.clone()).and_modify(|days| *days = days.joined(needed)).or_insert(needed);
             }
+        }
+        // A database can only be copied as it is today, whichever days were asked for.
+        for (_, days) in self.days.iter_mut().filter(|(name, _)| graph.nodes[*name].copy().is_some()) {
+            *days = Days::default();
         }
     }
 
@@ -125,17 +143,21 @@ impl Scope {
         self.days.contains_key(table)
     }
 
-    pub(super) fn covers(&self, table: &TableName, day: Option<Day>) -> bool {
-        self.days.get(table).is_some_and(|days| day.is_none_or(|day| days.contains(day)))
+    pub(super) fn covers(&self, table: &TableName, day: Option<Slot>) -> bool {
+        self.days.get(table).is_some_and(|days| day.is_none_or(|day| days.contains(day.day())))
     }
 
     /// Whether the day is a target's, and not merely needed by one.
-    pub(super) fn is_asked(&self, table: &TableName, day: Option<Day>) -> bool {
-        self.targets.contains(table) && day.is_none_or(|day| self.requested.contains(day))
+    pub(super) fn is_asked(&self, table: &TableName, day: Option<Slot>) -> bool {
+        self.targets.contains(table) && day.is_none_or(|day| self.requested.contains(day.day()))
     }
 
     pub(super) fn permits(&self, table: &TableName) -> Permits {
         if self.targets.contains(table) { self.permits } else { Permits::default() }
+    }
+
+    pub(super) fn names_its_start(&self) -> bool {
+        self.requested.from.is_some()
     }
 
     pub(super) fn last_requested(&self) -> Option<Day> {
@@ -149,8 +171,9 @@ impl Scope {
         let Some(known) = world.source_days(name) else { return Vec::new() };
         // A source that began after others is empty until then. Before every source, a day is a mistake.
         let starts = world.listings.keys().filter(is_dated).filter_map(|source| world.source_days(source));
-        let not_begun = starts.map(|known| *known.start()).min().unwrap_or(*known.start())..*known.start();
-        let absent = |day: Day| match statuses.get(&Some(day)) {
+        let not_begun = node.every().first_in(starts.map(|known| *known.start()).min().unwrap_or(*known.start()).day())
+            ..*known.start();
+        let absent = |day: Slot| match statuses.get(&Some(day)) {
             Some(status) if status.state == DayState::Waiting => {
                 Some(DayStatus { state: DayState::Missing, ..status.clone() })
             }
@@ -163,6 +186,10 @@ impl Scope {
             }
             _ => None,
         };
-        self.requested.named(*known.start(), *known.end()).filter_map(absent).collect()
+        self.requested
+            .named(known.start().day(), known.end().day())
+            .flat_map(|day| due_slots(day, node.every(), world.project.file.timezone))
+            .filter_map(absent)
+            .collect()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use datafusion::common::runtime::SpawnedTask;
 use futures::future::try_join_all;
 use icebrew_actions::{ActionCounts, ActionError, FileCounts, LineCounts, ParseStage, Parsed, RawFile, StagedAction};
-use icebrew_core::{Day, MICROS_PER_DAY};
+use icebrew_core::{Day, MICROS_PER_DAY, Slot};
 
 use super::action::{ActionDraft, ParsedDay};
 use super::memory::Memory;
@@ -21,7 +21,7 @@ pub(super) struct SourceBuild<'run, 'a> {
     pub(super) rejects: Rejects,
     pub(super) lines: LineCounts,
     /// Each type's count, and the first arrival day that had it.
-    pub(super) event_types: BTreeMap<String, (u64, Option<Day>)>,
+    pub(super) event_types: BTreeMap<String, (u64, Option<Slot>)>,
     pub(super) memory: Memory,
 }
 
@@ -47,8 +47,10 @@ impl<'a> Run<'a> {
         if opening.is_empty() {
             return Ok(());
         }
-        let (actions, rejects) =
-            futures::try_join!(try_join_all(opening), Rejects::open(&self.world.project.warehouse, name))?;
+        let (actions, rejects) = futures::try_join!(
+            try_join_all(opening),
+            Rejects::open(&self.world.project.warehouse, name, self.world.source(name).every)
+        )?;
         let memory = Memory::new(self.world.project.engine());
         let mut build = SourceBuild {
             run: self,
@@ -79,7 +81,7 @@ impl SourceBuild<'_, '_> {
     /// Starts parsing one arrival day, or an undated source whole.
     ///
     /// A cluster settles the rows in the same job, so there the earlier days must be settled first.
-    pub(super) async fn start_parse(&self, day: Option<Day>) -> Result<SpawnedTask<Result<Parsed, ActionError>>> {
+    pub(super) async fn start_parse(&self, day: Option<Slot>) -> Result<SpawnedTask<Result<Parsed, ActionError>>> {
         let (world, progress) = (&self.run.world, std::sync::Arc::clone(&self.run.progress));
         let is_built =
             |position| self.actions.iter().any(|action| action.position == position && action.to_parse.contains(&day));
@@ -91,6 +93,7 @@ impl SourceBuild<'_, '_> {
             arrival_day: day,
             max_lateness: world.source(self.name).max_lateness,
             actions: actions.collect(),
+            erased: self.run.erased.of_source(world.project, self.name),
         };
         let (engine, registry, rejects) =
             (world.project.engine().clone(), world.project.registry.clone(), self.rejects.target());
@@ -101,10 +104,13 @@ impl SourceBuild<'_, '_> {
         };
         let lateness = stage.max_lateness.micros() / MICROS_PER_DAY;
         // With room for days that are shorter than others.
-        let possible = day.iter().flat_map(|&day| (day - lateness.min(MAX_DAYS.into()) as i32 - 2).through(day + 2));
+        let possible = day
+            .iter()
+            .map(|slot| slot.day())
+            .flat_map(|day| (day - lateness.min(MAX_DAYS.into()) as i32 - 2).through(day + 2));
         let (possible, mut settling) = (possible.collect(), BTreeMap::new());
         for action in self.actions.iter().filter(|action| action.to_parse.contains(&day)) {
-            settling.insert(action.position, action.stage(world, day.unwrap_or(Day::MIN), &possible).await?);
+            settling.insert(action.position, action.stage(world, day.unwrap_or(Day::MIN.into()), &possible).await?);
         }
         let bytes = stage.files.iter().map(|file| file.size).sum();
         Ok(SpawnedTask::spawn(async move {
@@ -113,7 +119,7 @@ impl SourceBuild<'_, '_> {
     }
 
     /// Takes in what a parse found besides rows. A file that cannot be read holds back `day`, and gives `None`.
-    pub(super) fn absorb(&mut self, day: Option<Day>, parsed: Result<Parsed, ActionError>) -> Result<Option<Parsed>> {
+    pub(super) fn absorb(&mut self, day: Option<Slot>, parsed: Result<Parsed, ActionError>) -> Result<Option<Parsed>> {
         let actions = self.actions.iter_mut().filter(|action| action.to_parse.contains(&day));
         let parsed = match parsed {
             Err(error @ (ActionError::Unreadable { .. } | ActionError::Table(icebrew_table::TableError::Io(_)))) => {
@@ -143,7 +149,7 @@ impl SourceBuild<'_, '_> {
     }
 
     /// Settles one arrival day in every action: from `parsed` rows where there are some, or else from stored ones.
-    pub(super) async fn settle_day(&mut self, day: Day, mut parsed: BTreeMap<usize, ParsedDay>) -> Result<()> {
+    pub(super) async fn settle_day(&mut self, day: Slot, mut parsed: BTreeMap<usize, ParsedDay>) -> Result<()> {
         let (run, memory) = (self.run, &self.memory);
         let mut work: Vec<_> =
             self.actions.iter_mut().map(|action| (parsed.remove(&action.position), action)).collect();

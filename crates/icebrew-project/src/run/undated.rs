@@ -1,9 +1,9 @@
 //! An undated source: one parse of all files, after which only the days that changed are written.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use icebrew_actions::{DayRows, Parsed};
-use icebrew_core::Day;
+use icebrew_core::Slot;
 use icebrew_table::WriteTarget;
 
 use super::Work;
@@ -15,7 +15,7 @@ use crate::state::{Amounts, Entry, Origin, frozen_status, undated_token};
 impl SourceBuild<'_, '_> {
     pub(super) async fn build_undated(&mut self) -> Result<()> {
         let files = self.run.world.raw_files(self.name, None);
-        let mut days: Vec<BTreeMap<Day, ParsedDay>> = self.actions.iter().map(|_| BTreeMap::new()).collect();
+        let mut days: Vec<BTreeMap<Slot, ParsedDay>> = self.actions.iter().map(|_| BTreeMap::new()).collect();
         let mut complete = Vec::new();
         if self.actions.iter().any(|action| action.to_parse.contains(&None)) {
             self.run.progress.start(self.name, Work::Bytes(files.iter().map(|file| file.size).sum()));
@@ -46,7 +46,7 @@ impl SourceBuild<'_, '_> {
         &mut self,
         number: usize,
         parsed: &mut Parsed,
-        days: &mut BTreeMap<Day, ParsedDay>,
+        days: &mut BTreeMap<Slot, ParsedDay>,
     ) -> Result<bool> {
         let (run, position, node) = (self.run, self.actions[number].position, self.actions[number].draft.node);
         let files = run.world.raw_files(self.name, None);
@@ -55,7 +55,7 @@ impl SourceBuild<'_, '_> {
             .collect();
         let draft = &mut self.actions[number].draft;
 
-        let mut contributors: BTreeMap<Day, Vec<(usize, u64)>> =
+        let mut contributors: BTreeMap<Slot, Vec<(usize, u64)>> =
             draft.ledger.days.keys().map(|&day| (day, Vec::new())).collect();
         for (file, counts) in parsed.counts.iter().enumerate() {
             let own_days = counts.days.get(&position);
@@ -68,7 +68,7 @@ impl SourceBuild<'_, '_> {
                 draft.hold_back(None, hold);
             }
         }
-        let present: HashSet<_> = files.iter().map(|file| file.name.as_str()).collect();
+        let present: HashMap<_, _> = files.iter().map(|file| file.name.as_str()).zip(0..).collect();
         let (definition, mut complete, mut lost_files) = (node.definition.fingerprint(), true, BTreeSet::new());
         let files_changed = draft.ledger.whole_source != Some(undated_token(files));
         let was_frozen = std::mem::take(&mut draft.ledger.frozen);
@@ -82,6 +82,13 @@ impl SourceBuild<'_, '_> {
                 Default::default()
             };
             let entry = draft.ledger.days.get(&day);
+            let is_dropped = entry.is_some_and(|entry| entry.dropped) && !permits.restore;
+            // Erased rows are still in their files.
+            let amount = |name: &str| {
+                let counts = &parsed.counts[*present.get(name)?];
+                let erased = counts.actions.get(&position).map_or(0, |counts| counts.erased);
+                amounts.get(name).map(|rows| rows + erased).or((erased > 0).then_some(erased))
+            };
             // A file that was overwritten with newer events has lost the old ones. But if no file has changed,
             // fewer rows come from a changed definition.
             let may_have_lost =
@@ -91,11 +98,12 @@ impl SourceBuild<'_, '_> {
                 .and_then(|entry| entry.origin.as_ref())
                 .filter(|_| !permits.allow_loss)
             {
-                Some(origin) => origin.lost(&draft.table, |name| amounts.get(name).copied()).await?,
+                Some(origin) => origin.lost(&draft.table, amount).await?,
                 None => Vec::new(),
             };
-            let is_fresh =
-                entry.is_some_and(|entry| (entry.definition, entry.input) == (definition, input)) && !permits.rebuild;
+            let is_fresh = is_dropped
+                || entry.is_some_and(|entry| (entry.definition, entry.input) == (definition, input))
+                    && !permits.rebuild;
             let is_covered = run.scope.covers(&node.name, Some(day));
             if lost.is_empty() && !is_fresh && is_covered {
                 let hold = contributors.iter().find_map(|&(file, _)| holds[file].clone());
@@ -110,7 +118,7 @@ impl SourceBuild<'_, '_> {
             complete &= is_fresh || !lost.is_empty();
             if !lost.is_empty() {
                 draft.conclude(frozen_status(day, &lost));
-                lost_files.extend(lost.iter().filter(|name| !present.contains(name.as_str())).cloned());
+                lost_files.extend(lost.iter().filter(|name| !present.contains_key(name.as_str())).cloned());
                 draft.ledger.frozen.insert(day, lost);
             }
         }

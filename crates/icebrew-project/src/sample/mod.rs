@@ -16,6 +16,15 @@ use crate::file::MAIN_FILE;
 use crate::{ProjectError, Result, file_error};
 
 const FILES_PER_DAY: usize = 4;
+const LIVE_EVENTS_PER_HOUR: i64 = 40;
+/// Definitions that are off until they are copied.
+const MORE: [(&str, &str); 5] = [
+    ("backend.conf", include_str!("more/backend.conf")),
+    ("backend.sql", include_str!("more/backend.sql")),
+    ("hourly.conf", include_str!("more/hourly.conf")),
+    ("retention.conf", include_str!("more/retention.conf")),
+    ("sessions.conf", include_str!("more/sessions.conf")),
+];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
@@ -34,15 +43,34 @@ impl Default for Sample {
 }
 
 impl Sample {
-    /// Writes `icebrew.conf` and `raw/` into `folder`. It overwrites nothing.
+    /// Writes `icebrew.conf`, `more/` and events into `folder`. It overwrites nothing.
     pub fn write(&self, folder: &Path) -> Result<()> {
-        if let Some(taken) = [MAIN_FILE, "raw"].map(|name| folder.join(name)).iter().find(|path| path.exists()) {
+        if let Some(taken) =
+            [MAIN_FILE, "raw", "live", "more"].map(|name| folder.join(name)).iter().find(|path| path.exists())
+        {
             return Err(ProjectError::InvalidRequest(format!("`{}` exists; choose another folder", taken.display())));
         }
         let written = fs::create_dir_all(folder).and_then(|()| self.write_events(&folder.join("raw")));
         written
+            .and_then(|()| self.write_more(folder))
             .and_then(|()| fs::write(folder.join(MAIN_FILE), include_str!("icebrew.conf")))
             .map_err(file_error("write", folder))
+    }
+
+    /// With the hourly events of the last day.
+    fn write_more(&self, folder: &Path) -> io::Result<()> {
+        let (mut shop, day) = (Shop::new(!self.seed, 0), self.first_day + i32::from(self.days) - 1);
+        let (live, more) = (folder.join(format!("live/{day}")), folder.join("more"));
+        [&live, &more].iter().try_for_each(fs::create_dir_all)?;
+        for hour in 0..24 {
+            let start = Zone::UTC.start_of(day) / 1000 + hour * 3_600_000;
+            let events = (0..LIVE_EVENTS_PER_HOUR)
+                .map(|number| shop.event(start + number * 3_600_000 / LIVE_EVENTS_PER_HOUR) + "\n");
+            fs::write(live.join(format!("{hour:02}.jsonl")), events.collect::<String>())?;
+        }
+        MORE.iter().try_for_each(|(name, text)| {
+            fs::write(more.join(name), text.replace("FIRST_DAY", &self.first_day.to_string()))
+        })
     }
 
     fn write_events(&self, raw: &Path) -> io::Result<()> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use icebrew_actions::{ActionDefinition, RawFile, SourceSpec};
-use icebrew_core::{Day, Fingerprint};
+use icebrew_core::{Fingerprint, Slot};
 use icebrew_table::TableName;
 
 use super::{Amounts, Entry, Permits, World, frozen_status};
@@ -24,25 +24,26 @@ pub(crate) fn undated_token<'a>(files: impl IntoIterator<Item = &'a RawFile>) ->
 const UNSETTLED: &str = "an earlier arrival day changed, which may hold its duplicates";
 
 impl World<'_> {
-    pub(crate) fn raw_files(&self, source: &str, day: Option<Day>) -> &[RawFile] {
+    pub(crate) fn raw_files(&self, source: &str, day: Option<Slot>) -> &[RawFile] {
         self.listings[source].files.get(&day).map_or(&[], Vec::as_slice)
     }
 
     /// What a dated day's files must still amount to, later on. A file may shrink, as a repaired one does,
     /// but one that is emptied is lost.
-    pub(crate) fn amounts(&self, source: &str, day: Day) -> Amounts {
+    pub(crate) fn amounts(&self, source: &str, day: Slot) -> Amounts {
         let amount = |file: &RawFile| (file.name.clone(), file.table_rows().unwrap_or(file.size.min(1)));
         self.raw_files(source, Some(day)).iter().map(amount).collect()
     }
 
     /// The first and last day of a dated source: of its ready files, and of all that was built from it.
-    pub(crate) fn source_days(&self, source: &str) -> Option<RangeInclusive<Day>> {
+    pub(crate) fn source_days(&self, source: &str) -> Option<RangeInclusive<Slot>> {
         let listing = &self.listings[source];
         let found = listing.files.iter().filter(|(_, files)| !files.is_empty()).filter_map(|(&day, _)| day);
         let built = self.graph.actions_of(source).flat_map(|(node, _)| self.ledgers[&node.name].days.keys().copied());
         let known: BTreeSet<_> = found.chain(built).collect();
         let mut last = *known.iter().rfind(|&&day| !listing.waiting.contains(&Some(day))).or(known.first())?;
-        while self.source(source).skip_days.contains(&(last + 1)) && last < Day::MAX {
+        let skipped: BTreeSet<_> = self.source(source).skipped().collect();
+        while skipped.contains(&(last + 1)) && last < last + 1 {
             last = last + 1;
         }
         Some(*known.first()?..=last)
@@ -53,7 +54,7 @@ impl World<'_> {
         &self,
         table: &TableName,
         source: &str,
-        day: Day,
+        day: Slot,
         entry: &Entry,
     ) -> Result<Vec<String>> {
         let (Some(origin), Some(table), now) = (&entry.origin, self.tables.get(table), self.amounts(source, day))
@@ -91,6 +92,15 @@ impl World<'_> {
         let mut days = Vec::new();
         for day in found.chain(ledger.days.keys().copied()).collect::<BTreeSet<_>>() {
             let (files, entry) = (self.raw_files(&action.source, Some(day)), ledger.days.get(&day));
+            if entry.is_some_and(|entry| entry.dropped) {
+                let is_restored = permits.restore && !files.is_empty();
+                days.push(if is_restored {
+                    DayStatus::new(day, DayState::Stale, "--rebuild")
+                } else {
+                    DayStatus::dropped(day)
+                });
+                continue;
+            }
             let Some(reason) = entry.map_or(Some("not built yet"), |entry| {
                 why_stale(entry, definition, dated_token(source, files), permits, "its raw files changed")
             }) else {
@@ -141,7 +151,11 @@ impl World<'_> {
             true => waiting(self.source(&action.source), None),
             false => DayStatus::new(None, DayState::Stale, reason),
         });
-        let day = |&day: &Day| ledger.frozen.get(&day).map_or(DayStatus::built(day), |lost| frozen_status(day, lost));
+        let day = |&day: &Slot| match ledger.frozen.get(&day) {
+            _ if ledger.days[&day].dropped => DayStatus::dropped(day),
+            Some(lost) => frozen_status(day, lost),
+            None => DayStatus::built(day),
+        };
         whole.into_iter().chain(ledger.days.keys().map(day)).collect()
     }
 }
@@ -162,6 +176,6 @@ pub(super) fn why_stale(
     }
 }
 
-fn waiting(source: &SourceSpec, day: Option<Day>) -> DayStatus {
+fn waiting(source: &SourceSpec, day: Option<Slot>) -> DayStatus {
     DayStatus::new(day, DayState::Waiting, format!("there is no `{}` yet", source.ready.as_deref().unwrap_or_default()))
 }

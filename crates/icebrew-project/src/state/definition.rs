@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
-use icebrew_core::{Fingerprint, Zone};
+use icebrew_core::{Every, Fingerprint, Zone};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -32,12 +32,42 @@ impl Definition {
         Self(value)
     }
 
+    pub(crate) fn every(&self) -> Every {
+        self.0["every"].as_str().and_then(|every| every.parse().ok()).unwrap_or_default()
+    }
+
+    pub(crate) fn zone(&self) -> Zone {
+        Zone::deserialize(&self.0["timezone"]).unwrap_or_default()
+    }
+
     pub(crate) fn fingerprint(&self) -> Fingerprint {
         Fingerprint::of(&self.0)
     }
 }
 
 impl World<'_> {
+    /// Refuses a change that no rebuild can bring about.
+    pub(super) fn check_redefinition(&self, node: &Node) -> crate::Result<()> {
+        let (ledger, name) = (&self.ledgers[&node.name], &node.name);
+        Err(crate::ProjectError::DefinitionChanged(
+            match ledger.definition.as_ref().filter(|_| !ledger.days.is_empty()) {
+                Some(built) if built.every() != node.every() => {
+                    format!(
+                        "`{name}` was built every {}, so `every = {}` needs a new version",
+                        built.every(),
+                        node.every()
+                    )
+                }
+                Some(built) if node.copy().is_some() && *built != node.definition => {
+                    format!(
+                        "`{name}` was copied under another `key`, `updated_at` or `timezone`; give its source a new name"
+                    )
+                }
+                _ => return Ok(()),
+            },
+        ))
+    }
+
     pub(crate) fn difference(&self, node: &Node) -> Difference {
         let ledger = &self.ledgers[&node.name];
         let Some(built) =

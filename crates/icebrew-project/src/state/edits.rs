@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use iceberg::spec::{PrimitiveLiteral, PrimitiveType, Transform};
-use icebrew_core::Day;
+use iceberg::spec::{PrimitiveLiteral, Transform};
+use icebrew_core::{Day, Slot};
 use icebrew_table::{ContentToken, FileEntry, Selection, Table};
 use serde::{Deserialize, Serialize};
 
-use super::Entry;
+use super::{Entry, Ledger};
 use crate::Result;
 
 /// How a day's files differ from those that a run wrote.
@@ -19,28 +19,19 @@ pub(crate) struct Edit {
 }
 
 impl Edit {
-    pub(super) async fn find(table: &Table, built: &BTreeMap<Day, Entry>) -> Result<BTreeMap<Day, Self>> {
+    pub(super) async fn find(table: &Table, ledger: &Ledger) -> Result<BTreeMap<Slot, Self>> {
         let missing = |entry: &Entry| Self { content: ContentToken::default() - entry.content, latest_event: None };
-        let mut edits: BTreeMap<_, _> = built.iter().map(|(&day, entry)| (day, missing(entry))).collect();
+        let mut edits: BTreeMap<_, _> = ledger.days.iter().map(|(&day, entry)| (day, missing(entry))).collect();
         for file in table.plan(&Selection::All).await?.files {
             // A file with no day may hold rows for any.
-            let (day, latest) =
-                day_of(&file.entry).map_or((Day::MIN, Some(i64::MAX)), |day| (day, latest_event(&file.entry)));
+            let (day, latest) = ledger
+                .slot_of(&file.entry)
+                .map_or((ledger.every().first_in(Day::MIN), Some(i64::MAX)), |day| (day, latest_event(&file.entry)));
             let edit = edits.entry(day).or_default();
             *edit = Self { content: edit.content + file.token(), latest_event: edit.latest_event.max(latest) };
         }
         edits.retain(|_, edit| edit.content != ContentToken::default());
         Ok(edits)
-    }
-}
-
-/// The arrival day of an action's file, or the day of a feature set's.
-fn day_of(file: &FileEntry) -> Option<Day> {
-    let partitioning = file.partitioning();
-    let mut fields = itertools::izip!(partitioning.spec.fields(), &partitioning.types, file.partition());
-    match fields.find(|(field, stored, _)| (field.transform, *stored) == (Transform::Identity, &PrimitiveType::Date))? {
-        (.., Some(PrimitiveLiteral::Int(days))) => Some(Day::from_epoch_days(*days)),
-        _ => None,
     }
 }
 

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use icebrew_core::Day;
+use icebrew_core::Slot;
 use icebrew_table::Table;
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ use crate::{DayState, DayStatus, Result};
 
 /// Why days were last held back, for `status`. It lies beside the table, since such a day commits nothing.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Holds(Vec<(Option<Day>, String)>);
+pub(crate) struct Holds(Vec<(Option<Slot>, String)>);
 
 impl Holds {
     pub(crate) fn location(table: &Table) -> String {
@@ -20,7 +20,7 @@ impl Holds {
         read_record_or_default(table.storage(), &Self::location(table)).await
     }
 
-    pub(crate) fn has(&self, day: Day) -> bool {
+    pub(crate) fn has(&self, day: Slot) -> bool {
         self.0.iter().any(|(held, _)| *held == Some(day))
     }
 
@@ -39,6 +39,16 @@ impl Holds {
             replace_record(table.storage(), &location, &after).await?;
         }
         Ok(())
+    }
+
+    /// Takes out the reasons that `is_secret` holds for.
+    pub(crate) async fn blank(table: &Table, is_secret: impl Fn(&str) -> bool) -> Result<()> {
+        let mut holds = Self::of(table).await?;
+        let secret = holds.0.iter_mut().filter(|(_, reason)| is_secret(reason));
+        match secret.map(|(_, reason)| icebrew_actions::ERASED_REASON.clone_into(reason)).count() {
+            0 => Ok(()),
+            _ => replace_record(table.storage(), &Self::location(table), &holds).await,
+        }
     }
 
     /// Shows days that are still stale as held back.

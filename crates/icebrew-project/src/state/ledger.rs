@@ -3,11 +3,13 @@
 //! It is a JSON file that the snapshot's summary points to, so it commits with the rows and follows a rollback.
 //! Inline, it would be repeated in every snapshot of the metadata file.
 
+use crate::graph::FEATURES;
 use std::collections::{BTreeMap, BTreeSet};
 
-use icebrew_core::{Day, Fingerprint};
+use icebrew_core::{ARRIVAL_DAY, ARRIVED_BY, Day, Every, Fingerprint, Slot};
+use icebrew_features::{DAY, TIMESTAMP};
 use icebrew_metadata::RECORDS_FOLDER;
-use icebrew_table::{Change, ContentToken, StoredFile, Table};
+use icebrew_table::{Change, ContentToken, FileEntry, Partitions, StoredFile, Table, TableName};
 use serde::{Deserialize, Serialize};
 
 use super::record::{encode_record, read_record};
@@ -20,15 +22,15 @@ const PROPERTY: &str = "ledger";
 #[serde(default)]
 pub(crate) struct Ledger {
     pub(crate) definition: Option<Definition>,
-    pub(crate) days: BTreeMap<Day, Entry>,
+    pub(crate) days: BTreeMap<Slot, Entry>,
     /// For an undated source: the token of all its files, when each of their days was dealt with.
     pub(crate) whole_source: Option<Fingerprint>,
     /// For an undated source: the days then found to be frozen, with the files that they lost.
-    pub(crate) frozen: BTreeMap<Day, Vec<String>>,
+    pub(crate) frozen: BTreeMap<Slot, Vec<String>>,
     pub(crate) event_types: BTreeSet<String>,
     /// The days whose rows were written by other means than a run.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) edits: BTreeMap<Day, Edit>,
+    pub(crate) edits: BTreeMap<Slot, Edit>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,12 +58,41 @@ pub(crate) struct Entry {
     pub(crate) shadowed: Vec<StoredFile>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) outranked: Vec<StoredFile>,
+    /// How many erasures have taken rows from it since it was built.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) erasures: Option<u64>,
+    /// Retention deleted its rows. The entry stays, so that neither it nor what was built from it is built again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) dropped: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) copied: Option<Copied>,
+}
+
+/// When and how a database was read.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Copied {
+    pub(crate) on: Day,
+    /// By the server's clock, in seconds after the epoch.
+    pub(crate) at: i64,
+    /// The query and its columns.
+    pub(crate) of: Fingerprint,
 }
 
 impl Entry {
     /// Equal tokens mean equal rows.
-    pub(crate) fn token(&self) -> (Fingerprint, Fingerprint, Option<Fingerprint>) {
-        (self.definition, self.input, self.earlier)
+    pub(crate) fn token(&self) -> [u64; 4] {
+        [
+            self.definition.short(),
+            self.input.short(),
+            self.earlier.unwrap_or_default().short(),
+            self.erasures.unwrap_or(0),
+        ]
+    }
+
+    /// Leaves only what tokens are made of.
+    pub(crate) fn drop_rows(&mut self) {
+        let Self { definition, input, earlier, event_days, erasures, copied, .. } = std::mem::take(self);
+        *self = Self { definition, input, earlier, event_days, erasures, copied, dropped: true, ..Self::default() };
     }
 }
 
@@ -72,12 +103,45 @@ impl Ledger {
 
     pub(crate) async fn of(table: Option<&Table>) -> Result<Self> {
         let Some(table) = table else { return Ok(Self::default()) };
-        let name = table.carried_value(PROPERTY);
-        let mut ledger = if let Some(name) = name { Self::named(table, name).await? } else { Self::default() };
-        if name.is_none() || table.has_moved_since_carrying() {
-            ledger.edits = Edit::find(table, &ledger.days).await?;
+        let mut ledger = Self::stored(table).await?;
+        if table.carried_value(PROPERTY).is_none() || table.has_moved_since_carrying() {
+            ledger.edits = Edit::find(table, &ledger).await?;
         }
         Ok(ledger)
+    }
+
+    /// Without the manual writes since it was committed.
+    pub(crate) async fn stored(table: &Table) -> Result<Self> {
+        if let Some(name) = table.carried_value(PROPERTY) {
+            Self::named(table, name).await
+        } else {
+            Ok(Self::default())
+        }
+    }
+
+    pub(crate) fn every(&self) -> Every {
+        self.definition.as_ref().map(Definition::every).unwrap_or_default()
+    }
+
+    /// The columns of `table` that give a row's day, and the end of a shorter slot.
+    pub(crate) fn slot_columns(table: &TableName) -> (&'static str, &'static str) {
+        if table.namespace.ends_with(FEATURES) { (DAY, TIMESTAMP) } else { (ARRIVAL_DAY, ARRIVED_BY) }
+    }
+
+    pub(crate) fn partitions(&self, table: &TableName, slots: impl IntoIterator<Item = Slot>) -> Partitions {
+        let ((day, end), zone) = (Self::slot_columns(table), self.definition.as_ref().map(Definition::zone));
+        Partitions::slots(if self.every().is_daily() { day } else { end }, zone.unwrap_or_default(), slots)
+    }
+
+    /// The slot of one of the table's files.
+    pub(crate) fn slot_of(&self, file: &FileEntry) -> Option<Slot> {
+        let (every, built) = (self.every(), self.definition.as_ref());
+        file.slot(every, built.filter(|_| !every.is_daily()).map(Definition::zone).unwrap_or_default())
+    }
+
+    /// The rows that lost to others, and are kept beside the table.
+    pub(crate) fn duplicates(&self) -> impl Iterator<Item = &StoredFile> {
+        self.days.values().flat_map(|entry| entry.shadowed.iter().chain(&entry.outranked))
     }
 
     async fn named(table: &Table, name: &str) -> Result<Self> {
@@ -94,12 +158,9 @@ impl Ledger {
         let mut files = BTreeSet::new();
         for name in table.carried_values(PROPERTY).collect::<BTreeSet<_>>() {
             files.insert(format!("{}/{name}", Self::folder(table)));
-            let entries = Self::named(table, name).await?.days;
-            files.extend(entries.values().filter_map(|entry| entry.origin.as_ref()?.file(table)));
-            let entries = entries.into_values();
-            files.extend(
-                entries.flat_map(|entry| [entry.shadowed, entry.outranked]).flatten().map(|file| file.location),
-            );
+            let ledger = Self::named(table, name).await?;
+            files.extend(ledger.days.values().filter_map(|entry| entry.origin.as_ref()?.file(table)));
+            files.extend(ledger.duplicates().map(|file| file.location.clone()));
         }
         Ok(files)
     }
@@ -115,12 +176,15 @@ impl Ledger {
     /// The arrival days before `day` that may hold duplicates of its events.
     pub(crate) fn rivals<'a>(
         &'a self,
-        day: Day,
+        day: Slot,
         event_days: &'a BTreeSet<Day>,
         reach: Option<i32>,
-    ) -> impl Iterator<Item = (Day, &'a Entry)> {
+    ) -> impl Iterator<Item = (Slot, &'a Entry)> {
         // An event arrives at most a day before it happens.
-        let span = event_days.first().zip(reach).map(|(&first, reach)| ((first - reach - 1).min(day)..day, reach));
+        let span = event_days
+            .first()
+            .zip(reach)
+            .map(|(&first, reach)| (day.every().first_in(first - reach - 1).min(day)..day, reach));
         span.into_iter().flat_map(move |(days, reach)| {
             let is_near = move |other: &Day| event_days.range(*other - reach..=*other + reach).next().is_some();
             self.days
@@ -133,16 +197,19 @@ impl Ledger {
     /// What [`Entry::earlier`] must be for a day to be settled.
     pub(crate) fn earlier_token(
         &self,
-        day: Day,
+        day: Slot,
         event_days: &BTreeSet<Day>,
         reach: Option<i32>,
     ) -> Option<Fingerprint> {
-        let rivals: Vec<_> =
-            self.rivals(day, event_days, reach).map(|(day, entry)| (day, entry.definition, entry.input)).collect();
-        (!rivals.is_empty()).then(|| Fingerprint::of(&rivals))
+        let numbers =
+            |(day, entry): (Slot, &Entry)| [day.number() as u64, entry.definition.short(), entry.input.short()];
+        let mut rivals = self.rivals(day, event_days, reach).flat_map(numbers).peekable();
+        rivals.peek().is_some().then(|| Fingerprint::of_numbers(rivals))
     }
 
-    pub(crate) fn is_unsettled(&self, day: Day, reach: Option<i32>) -> bool {
-        self.days.get(&day).is_some_and(|entry| entry.earlier != self.earlier_token(day, &entry.event_days, reach))
+    pub(crate) fn is_unsettled(&self, day: Slot, reach: Option<i32>) -> bool {
+        self.days
+            .get(&day)
+            .is_some_and(|entry| !entry.dropped && entry.earlier != self.earlier_token(day, &entry.event_days, reach))
     }
 }

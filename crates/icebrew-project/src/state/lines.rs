@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use icebrew_actions::{ActionCounts, LineCounts};
-use icebrew_core::{Day, Fingerprint};
+use icebrew_core::{Fingerprint, Slot};
 use icebrew_table::Table;
 use serde::{Deserialize, Serialize};
 
@@ -25,12 +25,12 @@ pub(crate) struct LineRecord {
 
 impl LineRecord {
     /// It has no lines if the day was never parsed.
-    pub(crate) async fn of(rejects: &Table, day: Option<Day>) -> Result<Self> {
+    pub(crate) async fn of(rejects: &Table, day: Option<Slot>) -> Result<Self> {
         read_record_or_default(rejects.storage(), &location(rejects, day)).await
     }
 
     /// Keeps the counts of other actions, if they are of the same files.
-    pub(crate) async fn store(self, rejects: &Table, day: Option<Day>) -> Result<()> {
+    pub(crate) async fn store(self, rejects: &Table, day: Option<Slot>) -> Result<()> {
         update_record(rejects.storage(), &location(rejects, day), |stored: &mut Self| {
             let earlier = std::mem::replace(stored, self.clone());
             for (action, counts) in earlier.actions.into_iter().filter(|_| earlier.input == self.input) {
@@ -41,6 +41,10 @@ impl LineRecord {
     }
 }
 
-fn location(rejects: &Table, day: Option<Day>) -> String {
-    format!("{}/{LINES_FOLDER}/{}.json", Ledger::folder(rejects), day.map_or("all".to_owned(), |day| day.to_string()))
+fn location(rejects: &Table, day: Option<Slot>) -> String {
+    format!(
+        "{}/{LINES_FOLDER}/{}.json",
+        Ledger::folder(rejects),
+        day.map_or("all".to_owned(), |day| day.to_string().replace([':', '/'], "-"))
+    )
 }

@@ -1,6 +1,7 @@
 //! What is built, what the sources hold, and so what is stale. It writes nothing.
 
 mod action_days;
+mod copy_days;
 mod definition;
 mod edits;
 mod feature_days;
@@ -15,14 +16,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 use icebrew_actions::{Listing, SourceSpec};
-use icebrew_core::Day;
+use icebrew_core::{Day, Slot};
 use icebrew_table::{Table, TableName};
 
 pub(crate) use self::action_days::{dated_token, undated_token};
 pub(crate) use self::definition::{Definition, Difference, changes_between};
 pub(crate) use self::edits::Edit;
 pub(crate) use self::holds::Holds;
-pub(crate) use self::ledger::{Entry, Ledger};
+pub(crate) use self::ledger::{Copied, Entry, Ledger};
 pub(crate) use self::lines::{LINES_FOLDER, LineRecord};
 pub(crate) use self::origin::{Amounts, Origin, frozen_status};
 pub(crate) use self::record::{read_record_or_default, replace_record, update_record};
@@ -31,13 +32,17 @@ use crate::graph::{Graph, Kind, Node};
 use crate::{DayState, DayStatus, Project, Result, TableReport};
 
 /// By day. `None` is for what concerns the table as a whole.
-pub(crate) type Statuses = BTreeMap<Option<Day>, DayStatus>;
+pub(crate) type Statuses = BTreeMap<Option<Slot>, DayStatus>;
 
 /// What the caller lets a run do to one table.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Permits {
     pub(crate) rebuild: bool,
     pub(crate) allow_loss: bool,
+    /// Whether days that retention dropped are built again.
+    pub(crate) restore: bool,
+    /// Whether a database is copied although it was today.
+    pub(crate) copy_again: bool,
 }
 
 pub(crate) struct World<'a> {
@@ -87,6 +92,7 @@ impl<'a> World<'a> {
             world.tables.extend(table.map(|table| (name.clone(), table)));
             world.ledgers.insert(name, ledger);
         }
+        graph.nodes.values().try_for_each(|node| world.check_redefinition(node))?;
         Ok(world)
     }
 
@@ -137,6 +143,7 @@ impl<'a> World<'a> {
     ) -> Result<Statuses> {
         let days = match &node.kind {
             Kind::Action(action) => self.action_days(node, action, permits).await?,
+            Kind::Copy(_) => self.copy_days(node, permits),
             Kind::Features(_) => self.feature_days(node, permits, last, inputs_are_final),
         };
         let edits = &self.ledgers[&node.name].edits;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use icebrew_core::{Day, Fingerprint};
+use icebrew_core::{Fingerprint, Slot};
 use icebrew_table::Table;
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +57,7 @@ fn location(table: &Table, list: Fingerprint) -> String {
 }
 
 /// An empty `lost` stands for all of the day's files.
-pub(crate) fn frozen_status(day: Day, lost: &[String]) -> DayStatus {
+pub(crate) fn frozen_status(day: Slot, lost: &[String]) -> DayStatus {
     let what = match lost {
         [] => "its raw files are gone".to_owned(),
         [only] => format!("`{only}` is gone or has lost rows"),

@@ -4,12 +4,16 @@ mod changes;
 mod checks;
 mod days;
 mod drafts;
+mod erasure;
 mod features;
 mod inference;
+mod intervals;
 mod manual_writes;
 mod overview;
 mod project_file;
 mod promises;
+mod ready_made;
+mod retention;
 mod undated;
 
 use std::fs;
@@ -69,7 +73,10 @@ fn rebuild() -> RunOptions {
 fn states(tables: &[TableReport], table: &str) -> String {
     let days = tables.iter().filter(|report| report.table.table == table).flat_map(|report| &report.days);
     let number = |status: &icebrew_project::DayStatus| {
-        status.day.map_or("all".to_owned(), |own| (own.epoch_days() - day(0).epoch_days()).to_string())
+        status.day.map_or("all".to_owned(), |own| {
+            let time = if own.every().is_daily() { String::new() } else { own.clock().format("T%H").to_string() };
+            format!("{}{time}", own.day().epoch_days() - day(0).epoch_days())
+        })
     };
     days.map(|status| format!("{} {}", number(status), status.state)).collect::<Vec<_>>().join(", ")
 }

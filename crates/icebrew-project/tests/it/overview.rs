@@ -77,7 +77,7 @@ async fn each_days_lines_add_up_after_late_files_holds_and_upkeep() {
     });
     assert_eq!(days[1], expected);
     assert_eq!((&days[2]["actions"][0]["rows"], &days[2]["actions"][0]["written"]), (&json!(1), &json!(null)));
-    let reasons = project.reject_reasons(&overview, "web", Some(day(2))).await.unwrap();
+    let reasons = project.reject_reasons(&overview, "web", Some(day(2).into())).await.unwrap();
     assert_eq!(
         reasons.iter().map(|it| (it.action.as_deref(), it.count)).collect_vec(),
         [(Some("buy_v1"), 2), (None, 1)]

@@ -133,10 +133,7 @@ impl Frequencies {
                 let keys = hashes::of(key)?.into_iter().zip(weights[0].as_boolean());
                 self.extend(keys.filter_map(|(key, weight)| Some(item(key?, weight == Some(true)))))
             }
-            _ => match hashes::runs(values)? {
-                Some(runs) => self.extend(runs.into_iter().map(|([low, high], rows)| [low, high, rows, rows])),
-                None => self.extend(hashes::of(values)?.into_iter().flatten().map(|key| item(key, true))),
-            },
+            _ => self.extend(hashes::counted(values)?.map(|([low, high], rows)| [low, high, rows, rows])),
         }
     }
 

@@ -71,8 +71,17 @@ pub(super) fn of(columns: &[ArrayRef]) -> Result<Vec<Option<Key>>> {
     Ok(keys)
 }
 
-/// The key and length of each run of equal texts, if `columns` is one column of such runs, as sorted tables often have.
-pub(super) fn runs(columns: &[ArrayRef]) -> Result<Option<Vec<(Key, u64)>>> {
+/// Keys, each with its number of rows. A run of equal texts, as sorted tables often have, is hashed once.
+pub(super) fn counted(columns: &[ArrayRef]) -> Result<impl Iterator<Item = (Key, u64)> + use<>> {
+    let (keys, lengths) = match runs(columns)? {
+        Some((firsts, lengths)) => (of(&[firsts])?, lengths),
+        None => (of(columns)?, Vec::new()),
+    };
+    Ok(keys.into_iter().flatten().zip(lengths.into_iter().chain(std::iter::repeat(1))))
+}
+
+/// The first value and length of each run, if `columns` is one column of texts that mostly repeat.
+fn runs(columns: &[ArrayRef]) -> Result<Option<(ArrayRef, Vec<u64>)>> {
     let Some(texts) = columns[0].as_string_view_opt().filter(|texts| columns.len() == 1 && texts.null_count() == 0)
     else {
         return Ok(None);
@@ -84,5 +93,5 @@ pub(super) fn runs(columns: &[ArrayRef]) -> Result<Option<Vec<(Key, u64)>>> {
     }
     let starts = lengths.iter().scan(0, |next, length| Some(std::mem::replace(next, *next + length)));
     let firsts = take(texts, &UInt64Array::from_iter_values(starts), None)?;
-    Ok(Some(of(&[firsts])?.into_iter().flatten().zip(lengths).collect()))
+    Ok(Some((firsts, lengths)))
 }

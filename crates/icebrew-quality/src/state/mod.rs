@@ -132,10 +132,7 @@ impl State {
             Self::Moments(state) => state.merge(Moments::of(&present())),
             Self::Pairs(state) => state
                 .merge(Pairs::of(&numbers(0).iter().zip(numbers(1)).filter_map(|(x, y)| x.zip(y)).collect::<Vec<_>>())),
-            Self::Distinct(state) => match hashes::runs(values)? {
-                Some(runs) => runs.into_iter().for_each(|(key, _)| state.add(key[0])),
-                None => hashes::of(values)?.into_iter().flatten().for_each(|key| state.add(key[0])),
-            },
+            Self::Distinct(state) => hashes::counted(values)?.for_each(|(key, _)| state.add(key[0])),
             Self::Quantiles(state) => present().iter().for_each(|&number| state.add(number)),
             Self::TextTypes(counts) => {
                 cast(&values[0], &DataType::Utf8View)?

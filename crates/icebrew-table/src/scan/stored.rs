@@ -123,6 +123,12 @@ impl StoredFile {
         self.reading.get_or_insert_default().deletes.push(deletes);
     }
 
+    /// With the rows that are deleted, and still lie in it.
+    pub fn without_deletes(mut self) -> Self {
+        self.reading.iter_mut().for_each(|reading| reading.deletes.clear());
+        self
+    }
+
     pub(crate) fn deletes(&self) -> &[Deletes] {
         self.reading.as_ref().map_or(&[], |reading| &reading.deletes)
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::http::StatusCode;
-use icebrew_core::Day;
+use icebrew_core::Slot;
 use icebrew_project::{ActionDraft, Project, ProjectError};
 use itertools::Itertools;
 use serde::Deserialize;
@@ -28,7 +28,7 @@ pub(super) async fn event_types(site: Shared, Current(view): Current, Name(name)
 pub(super) struct Kind {
     #[serde(rename = "type")]
     name: Option<String>,
-    day: Option<Day>,
+    day: Option<Slot>,
 }
 
 pub(super) async fn attributes(

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::response::IntoResponse;
-use icebrew_core::Day;
+use icebrew_core::Slot;
 use icebrew_project::SourceInfo;
 use icebrew_quality::{Point, Status};
 use itertools::Itertools;
@@ -43,7 +43,11 @@ pub(super) async fn suite(Current(view): Current, Name(name): Name, Options(peri
         view.project.suites().find(|(own, _)| *own == name).ok_or_else(|| Problem::unknown("suite", &name))?;
     let days = period.days()?;
     let series = view.overview.checks.iter().filter(|series| series.suite == name).map(|series| {
-        let points = series.points.iter().filter(|point| period.to.is_none() || point.day <= period.to).tail(days);
+        let points = series
+            .points
+            .iter()
+            .filter(|point| period.to.is_none() || point.day.map(Slot::day) <= period.to)
+            .tail(days);
         json!({ "metric": series.metric, "measure": series.measure, "points": points.collect_vec() })
     });
     let (subject, series) = (suite.subject(), series.collect_vec());
@@ -63,7 +67,8 @@ pub(super) async fn source_days(
     Options(period): Options<Period>,
 ) -> Answer {
     site.in_turn(async move || {
-        let days = source(&view, &name)?.days.iter().filter(|&&day| period.to.is_none() || day <= period.to);
+        let days =
+            source(&view, &name)?.days.iter().filter(|&&day| period.to.is_none() || day.map(Slot::day) <= period.to);
         let days = days.copied().tail(period.days()?).collect_vec();
         Ok(Json(json!({ "days": view.project.source_days(&view.overview, &name, &days).await? })))
     })
@@ -72,7 +77,7 @@ pub(super) async fn source_days(
 
 #[derive(Deserialize)]
 pub(super) struct OnDay {
-    pub(super) day: Option<Day>,
+    pub(super) day: Option<Slot>,
 }
 
 pub(super) async fn reject_reasons(

@@ -2,9 +2,9 @@
 
 use axum::Json;
 use futures::future::try_join_all;
-use icebrew_core::Day;
+use icebrew_core::{Day, Slot};
 use icebrew_pipeline::{Dag, DagRun, Instant, Store};
-use icebrew_project::DayStatus;
+use icebrew_project::{DayState, DayStatus};
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,8 +15,8 @@ use crate::site::{Current, View};
 
 pub(super) async fn days(Current(view): Current, Options(period): Options<Period>) -> Answer {
     let tables = view.overview.tables.values().filter(|info| !info.days.is_empty()).collect_vec();
-    let last = period.to.or_else(|| tables.iter().filter_map(|info| info.days.last()?.day).max());
-    let first = tables.iter().filter_map(|info| info.days.iter().find_map(|status| status.day)).min();
+    let last = period.to.or_else(|| tables.iter().filter_map(|info| info.days.last()?.day).max().map(Slot::day));
+    let first = tables.iter().filter_map(|info| info.days.iter().find_map(|status| status.day)).min().map(Slot::day);
     let count = period.days()?;
     let days = first
         .zip(last)
@@ -25,12 +25,18 @@ pub(super) async fn days(Current(view): Current, Options(period): Options<Period
         .sorted()
         .collect_vec();
     let row = |info: &&icebrew_project::TableInfo| {
-        let find = |day: Option<Day>| Some(&info.days[info.days.binary_search_by_key(&day, |status| status.day).ok()?]);
+        // Of a day's parts, the first that needs a look stands for all.
+        let find = |day: Option<Day>| {
+            let day_of = |status: &DayStatus| status.day.map(Slot::day);
+            let parts = info.days[info.days.partition_point(|status| day_of(status) < day)..].iter();
+            parts
+                .take_while(|status| day_of(status) == day)
+                .min_by_key(|status| (!status.state.is_failure(), status.state == DayState::Built))
+        };
         let statuses = days.iter().map(|&day| find(Some(day))).collect_vec();
-        let reasons = statuses
-            .iter()
-            .flatten()
-            .filter_map(|DayStatus { day, reason, .. }| Some((day.as_ref()?.to_string(), json!(reason.as_ref()?))));
+        let reasons = statuses.iter().flatten().filter_map(|DayStatus { day, reason, .. }| {
+            Some((day.as_ref()?.day().to_string(), json!(reason.as_ref()?)))
+        });
         json!({
             "name": info.name,
             "state": info.state,

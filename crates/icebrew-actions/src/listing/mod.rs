@@ -1,12 +1,14 @@
 //! Finding a source's raw files, by arrival day.
 
+mod paths;
+
+pub(crate) use self::paths::days_in;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use arrow::array::RecordBatch;
-use futures::{StreamExt, stream};
 use iceberg::spec::{DataContentType, PrimitiveLiteral, PrimitiveType, Schema, Transform};
-use icebrew_core::{ARRIVAL_DAY, Day, Fingerprint, Zone, fill_day};
+use icebrew_core::{ARRIVAL_DAY, Day, Fingerprint, Slot, Zone};
 use icebrew_io::{Download, FoundFile, Glob, Storage, local_path, resolve};
 use icebrew_table::{ContentToken, FileEntry, LiveFile, Selection, StoredFile, Table, TableError, Warehouse};
 use itertools::Itertools;
@@ -14,8 +16,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::messages::Landed;
 use crate::{Result, SourceSpec, invalid};
-
-const LOOKUPS_AT_ONCE: usize = 32;
 
 /// A file of events, or the rows that a table has for one day.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,17 +91,22 @@ impl RawFile {
 #[derive(Clone, Debug, Default)]
 pub struct Listing {
     /// By arrival day, which is `None` in an undated source.
-    pub files: BTreeMap<Option<Day>, Vec<RawFile>>,
+    pub files: BTreeMap<Option<Slot>, Vec<RawFile>>,
     /// Days that have files and lack their `ready` file.
-    pub waiting: BTreeSet<Option<Day>>,
+    pub waiting: BTreeSet<Option<Slot>>,
     /// For a topic: the first day for which more messages may be on their way.
-    pub open_from: Option<Day>,
+    pub open_from: Option<Slot>,
+    /// For a table: the day before which retention has deleted its rows.
+    pub dropped_before: Option<Day>,
 }
 
 impl Listing {
     /// Whether the day is known to have no events.
-    pub fn is_quiet(&self, day: Day) -> bool {
-        self.files.get(&Some(day)).map_or(self.open_from.is_some_and(|open| day < open), Vec::is_empty)
+    pub fn is_quiet(&self, day: Slot) -> bool {
+        self.files.get(&Some(day)).map_or(
+            self.open_from.is_some_and(|open| day < open) && Some(day.day()) >= self.dropped_before,
+            Vec::is_empty,
+        )
     }
 }
 
@@ -112,60 +117,23 @@ impl SourceSpec {
         let mut listing = match (&self.path, &self.table) {
             (_, Some(table)) if self.kafka.is_some() && warehouse.find(table).await?.is_none() => Listing::default(),
             (_, Some(table)) => self.list_table(&warehouse.table(table).await?, warehouse.engine().zone()).await?,
-            (path, _) => {
-                self.list_files(warehouse.engine().storage(), folder, path.as_deref().unwrap_or_default()).await?
-            }
+            (path, _) => self.list_files(warehouse.engine(), folder, path.as_deref().unwrap_or_default()).await?,
         };
-        for &day in &self.skip_days {
+        for day in self.skipped() {
             listing.files.insert(Some(day), Vec::new());
             listing.waiting.remove(&Some(day));
         }
         Ok(listing)
     }
 
-    async fn list_files(&self, storage: &Storage, folder: &Path, path: &str) -> Result<Listing> {
-        const ANY_DAY: &str = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]";
-        let on = |day: Option<Day>, text: &str| fill_day(text, &day.map(|day| day.to_string()).unwrap_or_default());
-        let pattern = fill_day(path, ANY_DAY);
-        let base = Glob::new(folder, &pattern)?.base().len();
-        let files = RawFile::find(storage, folder, &pattern).await?;
-        let mut listing = Listing::default();
-        let days_in = |file: &RawFile| match &file.content {
-            Content::File(location) if self.is_dated() => days_in(&location[base..]).map(Some).collect(),
-            _ => BTreeSet::from([None]),
-        };
-        let mut unclear = BTreeSet::new();
-        for file in files {
-            match days_in(&file).into_iter().exactly_one() {
-                Ok(day) => listing.files.entry(day).or_default().push(file),
-                Err(days) => unclear.extend(days),
-            }
-        }
-        // Where a path holds several dates, the day's own pattern decides.
-        for day in unclear {
-            listing.files.insert(day, RawFile::find(storage, folder, &on(day, path)).await?);
-        }
-        if let Some(ready) = &self.ready {
-            let mut lookups = Vec::new();
-            for (&day, files) in &mut listing.files {
-                let marker = resolve(folder, &on(day, &(marker_folder(path) + ready)));
-                files.retain(|file| file.location() != Some(&marker));
-                lookups.push(async move { (day, storage.exists(&marker).await) });
-            }
-            for (day, is_ready) in stream::iter(lookups).buffered(LOOKUPS_AT_ONCE).collect::<Vec<_>>().await {
-                listing.waiting.extend((!is_ready?).then_some(day));
-            }
-        }
-        listing.files.retain(|_, files| !files.is_empty());
-        Ok(listing)
-    }
-
     async fn list_table(&self, table: &Table, zone: Zone) -> Result<Listing> {
         let column = self.arrival_day.as_deref().or(self.kafka.as_ref().map(|_| ARRIVAL_DAY));
-        let mut days: BTreeMap<Option<Day>, Vec<LiveFile>> = BTreeMap::new();
+        let mut days: BTreeMap<Option<Slot>, Vec<LiveFile>> = BTreeMap::new();
         for file in table.plan(&Selection::All).await.map_err(TableError::from)?.files {
             let position = column.map(|column| day_position(table, file.entry.spec_id(), column, zone));
             let day = position.map(|position| partition_day(&file.entry, position?)).transpose();
+            let shorter = file.entry.slot(self.every, zone).filter(|_| !self.every.is_daily());
+            let day = day.map(|day| day.map(|day| shorter.unwrap_or(day.into())));
             match day {
                 // Compaction leaves such a file where it does not know the day.
                 Err(_) if file.entry.records() == 0 => {}
@@ -199,25 +167,10 @@ impl SourceSpec {
         Ok(Listing {
             files,
             waiting: BTreeSet::new(),
-            open_from: landed.map(|landed| landed.caught_up.unwrap_or(Day::MIN)),
+            dropped_before: table.dropped_before().map_err(TableError::from)?,
+            open_from: landed.map(|landed| self.every.first_in(landed.caught_up.unwrap_or(Day::MIN.into()))),
         })
     }
-}
-
-/// Every date written in `path`.
-pub(crate) fn days_in(path: &str) -> impl Iterator<Item = Day> {
-    let dates = (0..path.len()).filter_map(|start| path.get(start..start + "YYYY-MM-DD".len()));
-    dates
-        .filter(|date| date.as_bytes()[4] == b'-')
-        .filter_map(|date| date.parse().ok().filter(|day: &Day| day.to_string() == date))
-}
-
-/// The folders of a template up to its first wildcard or its file name.
-fn marker_folder(template: &str) -> String {
-    let is_fixed = |part: &&str| !fill_day(part, "").contains(['*', '?', '[', '{']);
-    let is_folder = |part: &&str| part.ends_with('/') || !part.contains('.');
-    let folder: String = template.split_inclusive('/').take_while(is_fixed).take_while(is_folder).collect();
-    if folder.is_empty() || folder.ends_with('/') { folder } else { folder + "/" }
 }
 
 /// Where, in a partition tuple, the day of `column` stands.
