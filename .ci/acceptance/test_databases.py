@@ -34,11 +34,11 @@ def copied(report):
 def test_types_are_kept(shop, database):
     columns = {
         "true": True,
-        "-32768::int2": -32768,
+        "(-32768)::int2": -32768,
         "9223372036854775807": 2**63 - 1,
         "0.5::float4": 0.5,
         "'-Infinity'::float8": float("-inf"),
-        "-12345678901234567890123456789012.000001::numeric(38,6)": Decimal("-12345678901234567890123456789012.000001"),
+        "(-12345678901234567890123456789012.000001)::numeric(38,6)": Decimal("-12345678901234567890123456789012.000001"),
         "0.00012::numeric": Decimal("0.00012"),
         "100000000::numeric(9)": Decimal(100000000),
         "1e40::numeric(50)": "1" + "0" * 40,
@@ -176,7 +176,7 @@ def test_every_part_of_the_example_builds(project, database, monkeypatch):
     assert project.catalog().load_table("actions.live_viewed_v1").scan().to_arrow()["arrived_by"].unique()[20]
     both = "features.product_v1 a JOIN features.product_v2 b USING (sku, country, day)"
     rows = project.sql(
-        f"SELECT sku, country, a.discount, b.discount AS share FROM {both} WHERE day = '{first}' ORDER BY 1, 2"
+        f"SELECT sku, country, a.discount, b.discount AS share FROM {both} WHERE a.day = '{first}' ORDER BY 1, 2"
     )
     plain = "SELECT sku, country, (list_price - price)::float8, 1 - price::float8 / list_price::float8 FROM products"
     assert rows == sorted(database(plain))

@@ -72,8 +72,8 @@ def test_no_file_snapshot_or_online_value_has_the_person_and_none_gets_them_back
     write = ["features", "write", "segment_v1", project.folder / "segments.csv", "--key", "account"]
     project.call(*write, "--timestamp", "2026-01-01")
     project.call("features", "push", "segment_v1")
-    project.sql("CREATE TABLE shop.buyers AS SELECT account, sku FROM actions.ordered_v1")
-    project.sql(f"DELETE FROM shop.buyers WHERE account = {ACCOUNT}")
+    project.call("sql", "CREATE TABLE shop.buyers AS SELECT account, sku FROM actions.ordered_v1")
+    project.call("sql", f"DELETE FROM shop.buyers WHERE account = {ACCOUNT}")
     data = project.folder / "warehouse/actions/ordered_v1/data"
     for file in list(data.iterdir()):
         shutil.copy(file, data / f"orphan-{file.name}")

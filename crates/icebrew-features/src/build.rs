@@ -45,7 +45,7 @@ impl FeatureSetSpec {
     }
 
     /// The whole set as of the end of `day`: the key, `timestamp`, `day`, then the features.
-    pub async fn rows(&self, engine: &Engine, inputs: &Inputs, day: impl Into<Slot>) -> Result<DataFrame> {
+    pub async fn rows(&self, engine: &Engine, inputs: &Inputs, day: Slot) -> Result<DataFrame> {
         let day = self.every.last_in(day);
         let rows = match self.aggregates(engine, inputs)? {
             Some(windows) => engine.session().read_batches(windows.rows_of(day).await?)?,

@@ -69,7 +69,7 @@ impl Engine {
         // In DataFusion 54 this rule fails on valid queries, such as a member of a struct beside a renamed column.
         config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
         let blank = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-        let blank = crate::mended::with_functions(blank).build();
+        let blank = crate::mended::mended(blank).build();
         Ok(Self { storage, settings, blank: Arc::new(blank), remote: None, has_views: true })
     }
 

@@ -96,10 +96,12 @@ impl Project {
                 .not_covered
                 .push(format!("`{name}`, which is read-only, shares its files or lies outside the warehouse"));
         } else {
-            let mut found = erasure.run(table, dry_run).await;
+            // Each load is dropped with its lease on the folder, which would keep orphans from being removed.
+            let mut attempt = async || erasure.run(&self.warehouse.table(name).await?, dry_run).await;
+            let mut found = attempt().await;
             for _ in 1..ATTEMPTS {
                 if found.as_ref().is_err_and(ProjectError::is_conflict) {
-                    found = erasure.run(&table.reload().await?, dry_run).await;
+                    found = attempt().await;
                 }
             }
             report.tables.extend(Some(found?).filter(|found| found.rows > 0 || found.snapshots > 0));

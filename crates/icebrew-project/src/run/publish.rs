@@ -78,7 +78,8 @@ impl<'a> Draft<'a> {
     pub(super) fn accept(&mut self, day: Slot, entry: Entry, files: Vec<DataFile>, companions: Vec<String>) {
         self.ledger.edits.remove(&day);
         let content = files.iter().map(|file| ContentToken::of_path(file.file_path())).sum();
-        self.ledger.days.insert(day, Entry { content, ..entry });
+        let before = self.ledger.days.get(&day).map(|before| before.restores.unwrap_or(0) + u64::from(before.dropped));
+        self.ledger.days.insert(day, Entry { content, restores: before.filter(|count| *count > 0), ..entry });
         self.staged.insert(day, files);
         self.companions.extend(companions);
     }

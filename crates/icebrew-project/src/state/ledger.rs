@@ -64,6 +64,9 @@ pub(crate) struct Entry {
     /// Retention deleted its rows. The entry stays, so that neither it nor what was built from it is built again.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) dropped: bool,
+    /// How often it was built again after that. Later days that were settled meanwhile never met its rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) restores: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) copied: Option<Copied>,
 }
@@ -91,8 +94,18 @@ impl Entry {
 
     /// Leaves only what tokens are made of.
     pub(crate) fn drop_rows(&mut self) {
-        let Self { definition, input, earlier, event_days, erasures, copied, .. } = std::mem::take(self);
-        *self = Self { definition, input, earlier, event_days, erasures, copied, dropped: true, ..Self::default() };
+        let Self { definition, input, earlier, event_days, erasures, restores, copied, .. } = std::mem::take(self);
+        *self = Self {
+            definition,
+            input,
+            earlier,
+            event_days,
+            erasures,
+            restores,
+            copied,
+            dropped: true,
+            ..Self::default()
+        };
     }
 }
 
@@ -201,8 +214,9 @@ impl Ledger {
         event_days: &BTreeSet<Day>,
         reach: Option<i32>,
     ) -> Option<Fingerprint> {
-        let numbers =
-            |(day, entry): (Slot, &Entry)| [day.number() as u64, entry.definition.short(), entry.input.short()];
+        let numbers = |(day, entry): (Slot, &Entry)| {
+            [day.number() as u64, entry.definition.short(), entry.input.short(), entry.restores.unwrap_or(0)]
+        };
         let mut rivals = self.rivals(day, event_days, reach).flat_map(numbers).peekable();
         rivals.peek().is_some().then(|| Fingerprint::of_numbers(rivals))
     }

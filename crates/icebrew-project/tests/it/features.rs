@@ -99,3 +99,14 @@ async fn a_written_set_is_checked_before_it_is_stored_and_is_an_input_day_by_day
     }
     assert!(shop.open().await.drop_features("rate_v1", true).await.unwrap_err().to_string().contains("in use"));
 }
+
+/// DataFusion 54 takes `x` to decide `y` here.
+#[tokio::test(flavor = "multi_thread")]
+async fn groups_over_a_join_with_distinct_values_keep_all_of_their_keys() {
+    const GROUPS: &str = "SELECT x, y FROM (SELECT DISTINCT column1 AS x FROM VALUES (1), (1))
+        JOIN (SELECT column1 AS y FROM VALUES (3), (1), (4), (2)) ON x <= y GROUP BY x, y";
+    let shop = Shop::new();
+    assert_eq!(shop.sql(&format!("{GROUPS} ORDER BY x, y")).await, "1 1, 1 2, 1 3, 1 4");
+    assert_eq!(shop.sql(&format!("SELECT count(*) FROM (SELECT x FROM ({GROUPS}) GROUP BY x, y)")).await, "4");
+    assert_eq!(shop.sql(&format!("SELECT DISTINCT x FROM ({GROUPS})")).await, "1");
+}

@@ -71,7 +71,7 @@ async fn each_days_lines_add_up_after_late_files_holds_and_upkeep() {
     project.maintain(&[], false, &icebrew_project::Silent).await.unwrap();
     let overview = project.overview(None).await.unwrap();
     let days = json!(project.source_days(&overview, "web", &overview.sources[0].days).await.unwrap());
-    let buys = json!({ "table": "actions.buy_v1", "rows": 5, "filtered": 0, "rejected": 2, "nulled": 0, "duplicates": 2, "written": 1 });
+    let buys = json!({ "table": "actions.buy_v1", "rows": 5, "filtered": 0, "rejected": 2, "erased": 0, "nulled": 0, "duplicates": 2, "written": 1 });
     let expected = json!({
         "day": day(2), "lines": 7, "matched": 5, "unmatched": 1, "malformed": 1, "actions": [buys], "unknown_types": { "wish": 1 },
     });

@@ -23,7 +23,7 @@ async fn mistakes_name_their_file_key_and_remedy() {
         ("timezone = \"Europe/Berln\"", "did you mean `Europe/Berlin`?"),
         ("memory_limit = 512", "is not a size of at least"),
         ("features.spend_v1.from = \"features.spend_v1\"", "cycle"),
-        ("features.spend_v1.aggregate.spend.windows = [12h]", "write whole days"),
+        ("features.spend_v1.aggregate.spend.windows = [12s]", "write whole days"),
         (
             "checks.a { table = \"actions.by_v1\", constraints = [{ metric = size, min = 1 }] }",
             "did you mean `actions.buy_v1`?",

@@ -1,5 +1,6 @@
-//! Faults in the functions of DataFusion 54.
+//! Faults in DataFusion 54.
 
+mod dependencies;
 mod self_sorting;
 mod zoned;
 
@@ -10,8 +11,8 @@ use datafusion::execution::{SessionStateBuilder, SessionStateDefaults};
 use self::self_sorting::SelfSorting;
 use self::zoned::Zoned;
 
-/// DataFusion's functions, with those faults mended.
-pub(crate) fn with_functions(state: SessionStateBuilder) -> SessionStateBuilder {
+/// DataFusion's functions and rules, with those faults mended.
+pub(crate) fn mended(state: SessionStateBuilder) -> SessionStateBuilder {
     let mut scalars = SessionStateDefaults::default_scalar_functions();
     for function in scalars.iter_mut().filter(|function| function.name().starts_with("to_timestamp")) {
         *function = Arc::new(Zoned(function.as_ref().clone()).into());
@@ -20,5 +21,8 @@ pub(crate) fn with_functions(state: SessionStateBuilder) -> SessionStateBuilder 
     for function in aggregates.iter_mut().filter(|function| ["array_agg", "string_agg"].contains(&function.name())) {
         *function = Arc::new(SelfSorting(function.as_ref().clone()).into());
     }
-    state.with_scalar_functions(scalars).with_aggregate_functions(aggregates)
+    state
+        .with_scalar_functions(scalars)
+        .with_aggregate_functions(aggregates)
+        .with_optimizer_rules(dependencies::optimizer_rules())
 }

@@ -12,7 +12,7 @@ export async function source({ get, project, path: [name], query: { day, to } })
   const chosen = days.find((found) => found.day === day) ?? days.at(-1);
   const title = heading(name, {
     about: project.sources.find((source) => source.name === name)?.place,
-    actions: [to && button("Newest", ["sources", name]), days.length === 14 && button("Earlier", ["sources", name], { to: addDays(days[0].day, -1) })],
+    actions: [to && button("Newest", ["sources", name]), days.length >= 14 && button("Earlier", ["sources", name], { to: addDays(days[0].day, -1) })],
   });
   if (!chosen) return [title, card(null, empty("No run has read these days", "`icebrew run` counts every line that it reads."))];
   const number = (key) => [key[0].toUpperCase() + key.slice(1), (row) => count(row[key]), "number"];
@@ -26,7 +26,7 @@ export async function source({ get, project, path: [name], query: { day, to } })
     ], (row) => row === chosen)),
     card(`Rows by action${of}`, list(chosen.actions, [
       ["Table", (row) => tableLink(row.table)],
-      ...["rows", "filtered", "rejected", "duplicates"].map(number),
+      ...["rows", "filtered", "rejected", "erased", "duplicates"].map(number),
       ["Written", (row) => (row.written === null ? muted("not published") : count(row.written)), "number"],
     ])),
     html("div.columns",

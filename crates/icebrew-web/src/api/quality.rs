@@ -69,7 +69,8 @@ pub(super) async fn source_days(
     site.in_turn(async move || {
         let days =
             source(&view, &name)?.days.iter().filter(|&&day| period.to.is_none() || day.map(Slot::day) <= period.to);
-        let days = days.copied().tail(period.days()?).collect_vec();
+        let first = days.clone().map(|day| day.map(Slot::day)).dedup().tail(period.days()?).next().flatten();
+        let days = days.copied().filter(|day| day.map(Slot::day) >= first).collect_vec();
         Ok(Json(json!({ "days": view.project.source_days(&view.overview, &name, &days).await? })))
     })
     .await

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use axum::Json;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use icebrew_core::Day;
+use icebrew_core::Slot;
 use icebrew_table::{TableError, cells, concat_rows, csv_text};
 use itertools::Itertools;
 use serde::Deserialize;
@@ -28,7 +28,7 @@ enum Format {
 
 #[derive(Deserialize)]
 pub(super) struct Sample {
-    day: Option<Day>,
+    day: Option<Slot>,
     limit: Option<usize>,
     #[serde(default)]
     format: Format,
@@ -41,8 +41,11 @@ pub(super) async fn rows(
     Options(sample): Options<Sample>,
 ) -> Result<Response> {
     site.in_turn(async move || {
-        let rows =
-            view.project.sample_rows(view.table(&name)?, sample.day, count("limit", sample.limit, 20, MAX_ROWS)?)?;
+        let rows = view.project.sample_rows(
+            view.table(&name)?,
+            sample.day.map(Slot::day),
+            count("limit", sample.limit, 20, MAX_ROWS)?,
+        )?;
         let schema = rows.schema().inner().clone();
         let rows = concat_rows(&schema, rows.collect().await.map_err(TableError::from)?)?;
         Ok(match sample.format {
