@@ -5,6 +5,7 @@ import json
 import shutil
 
 import fastavro
+import icebrew
 import pyarrow as pa
 import pyarrow.parquet as pq
 from test_streams import Cluster
@@ -125,3 +126,12 @@ def test_hourly_messages_are_blanked_as_stored_and_as_they_come(project):
     assert project.sql("SELECT count(*) AS rows, count(message) AS kept FROM raw.app") == [(4, 2)]
     views = "SELECT date_part('hour', timestamp) AS hour, views_2h FROM features.views_v1 ORDER BY 1"
     assert project.sql(views) == [(13, 1), (14, 2)]
+
+
+def test_python_erases_several_people_at_once(project):
+    project.call("init", ".", "--events", "1500", "--days", "1")
+    project.run()
+    accounts = "SELECT DISTINCT account FROM actions.ordered_v1 WHERE account IS NOT NULL ORDER BY 1"
+    first, second, *others = project.sql(accounts)
+    assert "actions.ordered_v1" in str(icebrew.open(project.folder).erase(account=[*first, *second], device="none"))
+    assert project.sql(accounts) == others

@@ -17,9 +17,9 @@ if [ ${#missing[@]} -gt 0 ]; then
     $as_root apt-get install --quiet --yes "${missing[@]}"
 fi
 
-if [ ! -x "$1/services/bin/minio" ] || [ ! -x "$1/services/bin/weed" ]; then
-    command -v micromamba >/dev/null || { echo "MinIO and SeaweedFS come from conda-forge; install micromamba" >&2; exit 1; }
-    micromamba create --quiet --yes --prefix "$1/services" --channel conda-forge minio-server seaweedfs
+if [ ! -x "$1/services/bin/minio" ] || [ ! -x "$1/services/bin/weed" ] || [ ! -x "$1/services/bin/cargo-deny" ]; then
+    command -v micromamba >/dev/null || { echo "MinIO, SeaweedFS and cargo-deny come from conda-forge; install micromamba" >&2; exit 1; }
+    micromamba create --quiet --yes --prefix "$1/services" --channel conda-forge minio-server seaweedfs cargo-deny
 fi
 
 # Airflow pins too much to share an environment.

@@ -16,7 +16,7 @@ const ROWS: [&[&str]; 13] = [
     &["icebrew"],
     &["icebrew-cli"],
     &["icebrew-python"],
-    &["icebrew-benches", "xtask"],
+    &["icebrew-benches", "icebrew-simulation", "xtask"],
 ];
 
 /// Libraries, and the highest row that may use them. Metadata knows no rows, and libraries know no terminal.

@@ -1,6 +1,8 @@
 //! Development tasks: `cargo xtask --help`.
 
 mod layers;
+mod reference;
+mod upgrade;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -24,6 +26,15 @@ enum Task {
     },
     /// Build the Python package's wheel (needs Python)
     Wheel,
+    /// Try 10,000 schedules of faults, 200 kills and 5,000 mutations of each parser's input, on a release build
+    Simulate {
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+    },
+    /// Build a warehouse with an earlier commit, and open it with today's code
+    Upgrade { commit: String },
+    /// Write the references of the commands and the project file
+    Reference,
     /// Fail on a dependency that points the wrong way
     Layers,
     /// Race a release build against other engines (needs Python, and Java for Spark)
@@ -42,6 +53,11 @@ fn main() -> Result<()> {
         Task::Pipeline => show(&workspace, "pipeline", &PIPELINE),
         Task::Test { services } => test(&workspace, services),
         Task::Wheel => workspace.wheel(true).map(|wheel| println!("{}", wheel.display())),
+        Task::Simulate { seed } => {
+            workspace.simulate(true, &format!("--seed {seed} --schedules 10000 --kills 200 --mutations 5000"))
+        }
+        Task::Upgrade { commit } => upgrade::check(&workspace, &commit),
+        Task::Reference => reference::write(&workspace, false),
         Task::Layers => layers::check(&workspace.metadata),
         Task::Bench { arguments } => bench(&workspace, &arguments),
     }
@@ -63,11 +79,16 @@ impl Workspace {
         Ok(Self { root: path("workspace_root")?, target: path("target_directory")?, metadata })
     }
 
-    /// Builds the `icebrew` binary, and returns its path.
-    fn build(&self, release: bool) -> Result<PathBuf> {
+    /// Builds a binary, and returns its path.
+    fn build(&self, name: &str, release: bool) -> Result<PathBuf> {
         // With every package selected, libraries get the features that they have in tests, and are built once.
-        run(cargo().args(["build", "--workspace", "--bin", "icebrew"]).args(release.then_some("--release")))?;
-        Ok(self.target.join(if release { "release" } else { "debug" }).join("icebrew"))
+        run(cargo().args(["build", "--workspace", "--bin", name]).args(release.then_some("--release")))?;
+        Ok(self.target.join(if release { "release" } else { "debug" }).join(name))
+    }
+
+    fn simulate(&self, release: bool, arguments: &str) -> Result<()> {
+        let mut simulate = Command::new(self.build("simulate", release)?);
+        run(simulate.args(arguments.split(' ')).arg("--icebrew").arg(self.build("icebrew", release)?))
     }
 
     /// Builds the wheel, and returns its path.
@@ -100,7 +121,7 @@ const PIPELINE: [&[&str]; 4] = [
 
 /// Runs `commands` on a new sample project.
 fn show(workspace: &Workspace, name: &str, commands: &[&[&str]]) -> Result<()> {
-    let (icebrew, folder) = (workspace.build(false)?, workspace.target.join(name));
+    let (icebrew, folder) = (workspace.build("icebrew", false)?, workspace.target.join(name));
     if folder.exists() {
         std::fs::remove_dir_all(&folder)?;
     }
@@ -118,6 +139,8 @@ fn show(workspace: &Workspace, name: &str, commands: &[&[&str]]) -> Result<()> {
 fn test(workspace: &Workspace, with_services: bool) -> Result<()> {
     layers::check(&workspace.metadata)?;
     run(cargo().args(["test", "--workspace"]))?;
+    reference::write(workspace, true)?;
+    workspace.simulate(false, "--schedules 1 --one-in 60 --kills 1 --mutations 100")?;
     if !with_services {
         return Ok(());
     }
@@ -149,7 +172,7 @@ fn install_wheel(environment: &Path, wheel: &Path) -> Result<()> {
 }
 
 fn bench(workspace: &Workspace, arguments: &[String]) -> Result<()> {
-    let (icebrew, race) = (workspace.build(true)?, workspace.root.join("benches/race"));
+    let (icebrew, race) = (workspace.build("icebrew", true)?, workspace.root.join("benches/race"));
     let environment = workspace.target.join("bench-python");
     let python = python_with(&environment, &["--requirement".as_ref(), race.join("requirements.txt").as_ref()])?;
     install_wheel(&environment, &workspace.wheel(true)?)?;

@@ -136,6 +136,8 @@ pub(crate) enum Command {
         #[arg(long)]
         reason: String,
     },
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// List each parser and who uses it
     Parsers,
     /// Show the rows and rejects that an action makes of a file, and write nothing

@@ -100,6 +100,12 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
         Command::Publish { table, day, reason } => {
             return show_run(&open.await?.publish(&table, day, &reason, Arc::new(Bars::default())).await?, false, json);
         }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut <Arguments as clap::CommandFactory>::command(), "icebrew", &mut script);
+            let script = String::from_utf8(script)?;
+            show(json!({ "script": script }), script.clone())?;
+        }
         Command::Parsers => {
             let parsers = open.await?.parsers()?;
             show(json!({ "parsers": parsers }), output::parser_table(&parsers))?;

@@ -82,6 +82,13 @@ impl Remotes {
 }
 
 impl Storage {
+    /// Reaches `bucket`, such as `lake://events`, through any of OpenDAL's services.
+    pub fn mount(&self, bucket: &str, operator: Operator) -> Result<()> {
+        let address = Address::of(bucket).ok_or_else(|| crate::IoError::UnsupportedLocation(bucket.to_owned()))?;
+        locked(&self.remotes.buckets).insert(Address { key: "", ..address }.to_string(), operator);
+        Ok(())
+    }
+
     /// Uses `grant` for all below `folder`, in place of the settings' credentials.
     pub fn accept(&self, folder: &str, grant: &Grant, grantor: impl Grantor + 'static) -> Result<()> {
         let Some(address) = Address::of(folder).filter(|_| !grant.0.is_empty()) else { return Ok(()) };

@@ -17,7 +17,8 @@ impl Project {
     /// Runs, checks, queries and joins then leave their rows to `cluster`. Only this process commits.
     pub fn with_cluster(self, cluster: Arc<dyn Cluster>) -> Self {
         let (engine, old) = (self.engine().with_cluster(cluster, self.file.storage.clone()), &self.warehouse);
-        Self { warehouse: Warehouse::new(engine, Arc::clone(old.catalog()), old.location().to_owned()), ..self }
+        let warehouse = Warehouse::new(engine, Arc::clone(old.catalog()), old.location().to_owned());
+        self.with_warehouse(warehouse)
     }
 
     /// With a cluster, it fails unless the executors can read the warehouse. It writes nothing.

@@ -76,6 +76,11 @@ impl Project {
         Ok(project)
     }
 
+    /// The project on another warehouse than its file names.
+    pub fn with_warehouse(self, warehouse: Warehouse) -> Self {
+        Self { warehouse, ..self }
+    }
+
     pub fn name(&self) -> &str {
         &self.file.name
     }

@@ -69,6 +69,11 @@ impl Project {
         Ok((!report.results.iter().any(|result| result.blocks()), (json!(report).to_string(), text)))
     }
 
+    fn erase(&self, py: Python<'_>, ids: Vec<(String, String)>, dry_run: bool) -> PyResult<(bool, Report)> {
+        let erasure = wait(py, async || Ok(self.0.erase(&ids, dry_run, &Silent).await?))?;
+        Ok((erasure.failures.is_empty(), (json!(erasure).to_string(), output::erasure_text(&erasure, dry_run))))
+    }
+
     fn sql(&self, py: Python<'_>, sql: &str) -> PyResult<Rows> {
         wait(py, async || Ok(self.rows(Plan::Query(self.0.sql(sql).await?))))
     }

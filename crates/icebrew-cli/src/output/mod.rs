@@ -12,8 +12,8 @@ use std::io::{Write, stdout};
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
 
-pub use self::reports::{day_table, run_messages, run_tables};
-pub(crate) use self::reports::{erasure_text, parser_table, preview_json, preview_text};
+pub use self::reports::{day_table, erasure_text, run_messages, run_tables};
+pub(crate) use self::reports::{parser_table, preview_json, preview_text};
 pub use self::rows::{Batches, write_stream};
 pub(crate) use self::rows::{Draft, rows_as_json_and_text, write_rows};
 pub(crate) use self::tables::upkeep_text;

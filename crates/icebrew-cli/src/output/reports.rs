@@ -117,7 +117,7 @@ pub fn run_messages(report: &RunReport, dry_run: bool) -> String {
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
-pub(crate) fn erasure_text(erasure: &Erasure, dry_run: bool) -> String {
+pub fn erasure_text(erasure: &Erasure, dry_run: bool) -> String {
     let found = erasure.tables.iter().map(|found| {
         vec![found.table.to_string(), found.rows.to_string(), found.snapshots.to_string(), found.refs.join("\n")]
     });

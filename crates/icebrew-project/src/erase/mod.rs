@@ -138,7 +138,8 @@ impl Project {
             Some("backups, and older versions that the storage keeps of files"),
             self.file.online.as_ref().map(|_| "Redis's own files, until it rewrites them"),
             Some("what a writer that is still running has not committed; erase again once it has ended"),
-            is_remote.then_some("files that a killed run left within the last hour; erase again later"),
+            is_remote
+                .then_some("files that a killed run left within the last three days, until `maintain` removes them"),
         ];
         of_sources.chain(others.into_iter().flatten().map(str::to_owned)).collect()
     }

@@ -16,9 +16,6 @@ use super::{Cleaner, Erased};
 use crate::Result;
 use crate::state::{Holds, Ledger};
 
-/// On remote storage nothing tells whether a younger file is another machine's, and about to be committed.
-const REMOTE_WRITE_TIME: Duration = Duration::from_secs(3600);
-
 /// What an erasure found in one table.
 #[derive(Clone, Debug, Serialize)]
 pub struct ErasedIn {
@@ -193,7 +190,12 @@ impl<'a> TableErasure<'a> {
             self.engine.discard(files.iter().map(|file| file.location.as_str()).collect_vec()).await?;
         }
         Holds::blank(table, |reason| self.erased.is_mentioned_in(reason)).await?;
-        let age = if icebrew_io::local_path(&folder).is_some() { Duration::ZERO } else { REMOTE_WRITE_TIME };
+        let age = if icebrew_io::local_path(&folder).is_some() { Duration::ZERO } else { icebrew_metadata::ORPHAN_AGE };
+        // Those that the erasure replaced cannot wait until they are old enough to count as orphans.
+        let (used, aside) = (Ledger::files_in_use(table).await?, format!("{folder}/duplicates/"));
+        let holding = self.searched.iter().filter(|(_, holds)| **holds).map(|((location, _), _)| location);
+        let replaced = holding.filter(|location| location.starts_with(&aside) && !used.contains(*location));
+        self.engine.discard(replaced.map(String::as_str).collect_vec()).await?;
         table.remove_orphans(age, false).await?;
         crate::upkeep::remove_unused_records(table, age, false).await.map(drop)
     }

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
@@ -6,7 +7,7 @@ from icebrew._features import Features
 from icebrew._report import Report
 from icebrew._rows import Rows
 from icebrew._session import Session
-from icebrew.errors import RunFailedError
+from icebrew.errors import IcebrewError, RunFailedError
 
 
 class Actions:
@@ -84,6 +85,15 @@ class Project:
         options = {"suites": names(suites), "days": days(start, end), "whole": whole, "rescan": rescan}
         succeeded, told = self._session.native.check(to_json(options))
         return Report(*told, succeeded=succeeded)
+
+    def erase(self, *, dry_run: bool = False, **ids: int | str | Iterable[int | str]) -> Report:
+        """Removes people for good, as in `erase(account=123, device=["a", "b"])`. The report says what is left."""
+        lists = {column: own if isinstance(own, Iterable) and not isinstance(own, str) else [own] for column, own in ids.items()}
+        pairs = [(column, str(one)) for column, own in lists.items() for one in own]
+        succeeded, told = self._session.native.erase(pairs, dry_run)
+        if not succeeded:
+            raise IcebrewError(told[1])
+        return Report(*told)
 
 
 def open(path: str | PathLike[str] = ".") -> Project:
