@@ -5,10 +5,19 @@ import random
 import shutil
 import subprocess
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import orjson
+
+HOURLY = """
+sources.live { path = "{{ ds }}-{{ hour }}.jsonl", every = 1h }
+parsers { id_v1 { path = id, type = long }, sku_v1 { path = sku, type = long }, sent_v1 { path = sent, type = timestamp } }
+actions.seen_v1 { source = live, time = sent, dedup.key = [id], columns { id = id_v1, sku = sku_v1, sent = sent_v1 } }
+features.seen_v1 { key = [sku], every = 1h, from = actions.seen_v1, aggregate.n { op = count, windows = [1h, 24h] } }
+"""
 
 
 class Inputs:
@@ -30,6 +39,19 @@ class Inputs:
             f"shop-{first_day}-{days}x{events}",
             lambda folder: subprocess.run([self.icebrew, "init", folder, *options], check=True, capture_output=True),
         )
+
+    def hours(self, events: int, count: int, first: int = 0) -> Path:
+        """A file for each hour, counted from the start of 2026, and an hourly set over them."""
+
+        def make(folder: Path) -> None:
+            (folder / "icebrew.conf").write_text(HOURLY)
+            for number in range(first, first + count):
+                start = datetime(2026, 1, 1) + timedelta(hours=number)
+                rows = f"""SELECT {number * 10**6} + range AS id, hash(range, {number}) % 20000 AS sku,
+                    TIMESTAMP '{start}' + to_seconds(range % 3600) AS sent FROM range({events})"""
+                duckdb.execute(f"COPY ({rows}) TO '{folder}/{start:%F-%H}.jsonl' (FORMAT json)")
+
+        return self.kept(f"hours-{first}-{count}x{events}", make)
 
     def rewritten(self, shop: Path, name: str, suffix: str, rewrite: Callable[[bytes], bytes]) -> Path:
         def make(folder: Path) -> None:

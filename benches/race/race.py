@@ -20,17 +20,10 @@ from features import FeatureRace
 from inputs import Inputs
 from package import PackageRace
 from pipelines import PipelineRace
+from shapes import ShapeRace
 from tables import TableRace
-from timing import LARGE_DAY
+from timing import LARGE_DAY, measured
 from web import WebRace
-
-# A child's peak memory starts at its parent's, so the parent must be small.
-LAUNCHER = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
-"""
 
 
 class Timing(NamedTuple):
@@ -54,13 +47,8 @@ class Race:
         self.inputs = Inputs(options.icebrew, options.data)
 
     def run(self, project: Path, *arguments: str) -> Timing:
-        """Times the whole process."""
-        command = [str(self.icebrew), "-C", str(project), "--json", "run", *arguments]
-        done = subprocess.run([sys.executable, "-c", LAUNCHER, *command], capture_output=True, text=True)
-        if done.returncode != 0:
-            sys.exit(f"{command} failed: {done.stderr}")
-        seconds, peak_kib = done.stderr.split()[-2:]
-        return Timing(float(seconds), int(peak_kib) / 1024, json.loads(done.stdout))
+        done = measured([self.icebrew, "-C", project, "--json", "run", *arguments])
+        return Timing(done.seconds, done.peak_mib, json.loads(done.output))
 
     def build(self, project: Path) -> Timing:
         shutil.rmtree(project / "warehouse", ignore_errors=True)
@@ -173,8 +161,32 @@ class Race:
             figures = f"{median(added):.2f} s | alone {median(single):.2f} s | {median(added) / median(single):.2f}x"
             print(f"| a day of {events} events added to 365 | {figures} | nothing to do: {idle:.2f} s |")
 
+    def hours(self) -> None:
+        """Adds an hour of 100,000 events to 30 days of hours, of which the last three are as large."""
+        old, recent = self.inputs.hours(100, 717), self.inputs.hours(100_000, 4, first=717)
+        *hours, new_hour = sorted([*old.glob("*.jsonl"), *recent.glob("*.jsonl")], key=lambda file: file.name)
+        with tempfile.TemporaryDirectory(dir=self.inputs.data) as scratch:
+            month, alone = Path(scratch, "month"), Path(scratch, "alone")
+            for project in (month, alone):
+                project.mkdir()
+                shutil.copy(old / "icebrew.conf", project)
+            for hour in hours:
+                (month / hour.name).symlink_to(hour)
+            self.run(month)
+            for project in (month, alone):
+                (project / new_hour.name).symlink_to(new_hour)
+            catalog = month / "warehouse" / "catalog.db"
+            before, added, single = catalog.read_bytes(), [], []
+            for _ in range(self.rounds):
+                catalog.write_bytes(before)
+                shutil.rmtree(alone / "warehouse", ignore_errors=True)
+                os.sync()
+                added.append(self.run(month).seconds)
+                single.append(self.run(alone).seconds)
+        print(f"| an hour added to 720 | {median(added):.2f} s | alone {median(single):.2f} s |")
 
-RACES = ["shop", "spark", "small", "shuffled", "gzip", "ga4", "features", "memory", "history"]
+
+RACES = ["shop", "spark", "small", "shuffled", "gzip", "ga4", "features", "memory", "history", "hours"]
 CONTESTS = {
     **dict.fromkeys(["planning", "scans", "changes", "commits"], TableRace),
     **dict.fromkeys(["join", "push"], FeatureRace),
@@ -183,6 +195,7 @@ CONTESTS = {
     **dict.fromkeys(["pages", "lookups"], WebRace),
     "cluster": ClusterRace,
     "database": DatabaseRace,
+    "shapes": ShapeRace,
     "dag": PipelineRace,
 }
 ALL = [*RACES, *CONTESTS]

@@ -2,14 +2,39 @@
 
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from inputs import Inputs
 
 LARGE_DAY = 750_000  # three such days are 2 GB
+
+# A child's peak memory starts at its parent's, so the parent must be small.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+"""
+
+
+class Measured(NamedTuple):
+    seconds: float
+    peak_mib: float
+    output: str
+
+
+def measured(command: list[str | Path]) -> Measured:
+    """Of the whole process."""
+    done = subprocess.run([sys.executable, "-c", LAUNCHER, *command], capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(f"{command} failed: {done.stderr}")
+    elapsed, peak_kib = done.stderr.split()[-2:]
+    return Measured(float(elapsed), int(peak_kib) / 1024, done.stdout)
 
 
 def free_port() -> int:

@@ -88,7 +88,10 @@ class Project:
 
     def erase(self, *, dry_run: bool = False, **ids: int | str | Iterable[int | str]) -> Report:
         """Removes people for good, as in `erase(account=123, device=["a", "b"])`. The report says what is left."""
-        lists = {column: own if isinstance(own, Iterable) and not isinstance(own, str) else [own] for column, own in ids.items()}
+        lists = {
+            column: own if isinstance(own, Iterable) and not isinstance(own, str) else [own]
+            for column, own in ids.items()
+        }
         pairs = [(column, str(one)) for column, own in lists.items() for one in own]
         succeeded, told = self._session.native.erase(pairs, dry_run)
         if not succeeded:
