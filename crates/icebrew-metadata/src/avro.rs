@@ -12,7 +12,7 @@ use arrow_avro::schema::AvroSchema;
 use bytes::Bytes;
 use serde_json::Value;
 
-use crate::inflate::plain_file;
+use crate::avro_blocks::as_one_record;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
@@ -37,6 +37,9 @@ pub fn open_avro(content: Bytes, batch_size: usize) -> Result<(Reader<Cursor<Byt
 
 /// The reader fails on a record without fields, such as the partition of an unpartitioned file.
 fn remove_empty_records(record: &mut Value) -> bool {
+    if let Some(items) = record.get_mut("items") {
+        return remove_empty_records(items);
+    }
     let Some(fields) = record.get_mut("fields").and_then(Value::as_array_mut) else { return false };
     let before = fields.len();
     fields.retain(|field| !field["type"]["fields"].as_array().is_some_and(Vec::is_empty));
@@ -52,19 +55,24 @@ fn remove_empty_records(record: &mut Value) -> bool {
 pub(crate) struct Records(pub(crate) StructArray);
 
 impl Records {
-    pub(crate) fn decode(mut content: Bytes) -> Result<Self> {
+    pub(crate) fn decode(content: Bytes) -> Result<Self> {
         let header = read_header_info(&*content)?;
-        if header.compression()? == Some(CompressionCodec::Deflate) {
-            content = plain_file(
-                &header.writer_schema()?.json_string,
-                &header.sync(),
-                &content[header.header_len() as usize..],
-            )?
-            .into();
+        let first = |content, rows| {
+            let (mut reader, _) = open_avro(content, rows)?;
+            Ok::<_, ArrowError>(
+                reader.next().transpose()?.unwrap_or(arrow::array::RecordBatch::new_empty(reader.schema())),
+            )
+        };
+        let codec @ (None | Some(CompressionCodec::Deflate)) = header.compression()? else {
+            return Ok(Self(first(content, i32::MAX as usize)?.into()));
+        };
+        let (sync, blocks) = (header.sync(), &content[header.header_len() as usize..]);
+        let file =
+            first(as_one_record(&header.writer_schema()?.json_string, &sync, blocks, codec.is_some())?.into(), 1)?;
+        match (file["records"].as_list_opt::<i32>(), file["end"].as_fixed_size_binary_opt()) {
+            (Some(list), Some(end)) if end.value_data() == sync => Self::of(list.values()),
+            _ => Err(invalid("its records are damaged")),
         }
-        let (mut reader, _) = open_avro(content, i32::MAX as usize)?;
-        let empty = arrow::array::RecordBatch::new_empty(reader.schema());
-        Ok(Self(reader.next().transpose()?.unwrap_or(empty).into()))
     }
 
     fn of(values: &ArrayRef) -> Result<Self> {

@@ -152,7 +152,7 @@ impl Fuzzer {
     fn mutated(&mut self, seeds: &[Vec<u8>]) -> Vec<u8> {
         let random = &mut self.random;
         let mut input = seeds[random.random_range(0..seeds.len())].clone();
-        for _ in 0..random.random_range(1..=2) {
+        for _ in 0..*[1, 1, 2].choose(random).unwrap_or(&1) {
             // An Avro file has its records after a long header.
             let start = random.random_range(0..=input.len()).max(random.random_range(0..=input.len()));
             let length = *[0, 1, 1, 2, 5, 12].choose(random).unwrap_or(&1);
@@ -170,6 +170,8 @@ impl Fuzzer {
                     .into_bytes(),
                 _ => PIECES[random.random_range(0..PIECES.len())].into(),
             };
+            // Half keep the length, since a binary format notices little else once that is wrong.
+            let length = if random.random() { new.len() } else { length };
             input.splice(start..input.len().min(start + length), new);
         }
         input

@@ -55,6 +55,6 @@ fn main() -> anyhow::Result<()> {
 fn on_own_runtime<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().thread_stack_size(16 << 20).enable_all().build()?;
     let outcome = runtime.block_on(Box::pin(work));
-    runtime.shutdown_background();
+    runtime.shutdown_timeout(std::time::Duration::from_secs(10));
     outcome
 }

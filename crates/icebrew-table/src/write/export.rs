@@ -4,14 +4,14 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::FieldRef;
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::stream::Fuse;
 use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowWriterOptions, compute_leaves};
-use parquet::basic::Compression;
+use parquet::basic::{Compression, Encoding};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
@@ -48,6 +48,10 @@ pub async fn write_parquet(rows: SendableRecordBatchStream, out: impl Write + Se
         let repeats = repeats_often(&arrow::compute::interleave(&pieces, &rows)?)?;
         let path = ColumnPath::new(vec![field.name().clone()]);
         properties = properties.set_column_dictionary_enabled(path.clone(), repeats);
+        // Packing whole numbers takes a fraction of the time that compressing them plain does, and less room.
+        if !repeats && matches!(field.data_type(), DataType::Int32 | DataType::Int64 | DataType::Timestamp(..)) {
+            properties = properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
+        }
         // Parquet's bounds leave NaN out, and readers would skip rows that hold it.
         if field.data_type().is_floating() {
             properties = properties.set_column_statistics_enabled(path, EnabledStatistics::None);

@@ -176,6 +176,10 @@ impl SortedWriter {
             self.push(take_record_batch(&batch, &UInt32Array::from(waiting))?, 0..count);
         }
         let keys = if self.target.is_presorted { None } else { self.target.sort_keys(&batch)?.map(Arc::new) };
+        // Compaction is what makes one order of them.
+        if self.target.inherited.is_none() && keys.is_some() {
+            partitions = partitions.into_iter().flat_map(in_runs).collect();
+        }
         let count = partitions.len();
         let writes = partitions.into_iter().enumerate().map(|(number, (partition, rows))| {
             let is_full = more_to_come && rows.len() > chosen.len() / 2;
@@ -216,6 +220,15 @@ impl SortedWriter {
         }
         let groups = groups.into_values().filter(|rows| !rows.is_empty());
         groups.map(|rows| Ok((self.target.partition_at(&values, rows[0] as usize)?, rows))).collect()
+    }
+}
+
+/// One sort of very many rows would take one core, and miss the cache for each value that it then gathers.
+fn in_runs((partition, rows): (Struct, Vec<u32>)) -> Vec<(Struct, Vec<u32>)> {
+    const ROWS_PER_RUN: usize = 2 << 20;
+    match rows.len() / ROWS_PER_RUN {
+        ..2 => vec![(partition, rows)],
+        runs => rows.chunks(rows.len().div_ceil(runs)).map(|run| (partition.clone(), run.to_vec())).collect(),
     }
 }
 
