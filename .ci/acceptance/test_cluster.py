@@ -273,3 +273,18 @@ def test_what_executors_cannot_reach_is_an_error_before_any_work(project, own_cl
     project.add("warehouse = warehouse")
     assert "cannot reach the source `clickstream`" in project.run("--cluster", own_cluster.url, code=1)["error"]
     assert project.sql("SELECT 1 FROM information_schema.tables WHERE table_schema = 'actions'") == []
+
+
+def test_hours_sessions_and_erasures_are_the_same_on_a_cluster(project, cluster):
+    project.call("init", ".", "--events", "500", "--days", "1")
+    for name in ["hourly", "sessions"]:
+        project.write(f"definitions/{name}.conf", (project.folder / f"more/{name}.conf").read_text())
+    for hour in range(3, 24):
+        (project.folder / f"live/2026-01-05/{hour:02}.jsonl").unlink()
+    project.call("erase", "account=700001")
+    tables, outcomes = ["actions.live_viewed_v1", "features.sku_trending_v1", "features.sessions_v1"], []
+    for place in ["local", cluster.url]:
+        report = project.run(*tables, "--rebuild", "--cluster", place)
+        assert sum(table["erased"] for table in report["tables"]) > 0
+        outcomes.append([sorted(project.sql(f"SELECT * FROM {table}"), key=str) for table in tables])
+    assert outcomes[0] == outcomes[1]

@@ -93,7 +93,7 @@ def test_no_file_snapshot_or_online_value_has_the_person_and_none_gets_them_back
     assert [(it["table"], it["rows"]) for it in report["tables"]] == [
         (it["table"], it["rows"]) for it in planned["tables"]
     ]
-    assert "features.sku_buyers_v1" in report["stale"] and "raw/" in report["not_covered"][0]
+    assert "features.sku_buyers_v1" in report["stale"] and "raw/" in str(report["not_covered"])
     assert report["online"] == ["account_spend_v1", "segment_v1"]
     assert not any(str(ACCOUNT).encode() in field for key in client.scan_iter() for field in client.hkeys(key))
     project.call("features", "verify", "account_spend_v1")

@@ -263,7 +263,7 @@ impl FileEntry {
     }
 
     /// The whole description. Bounds of columns that `schema` lacks are left out.
-    pub fn to_data_file(&self, schema: &Schema) -> iceberg::Result<DataFile> {
+    pub(crate) fn to_data_file(&self, schema: &Schema) -> iceberg::Result<DataFile> {
         let (manifest, row) = (&*self.manifest, self.row);
         let counts = |counts: &ByField<Int64Array>| counts.all(row).map(|(id, count)| (id, count as u64)).collect();
         let bounds = |bounds: &ByField<BinaryArray>| -> HashMap<_, _> {

@@ -71,7 +71,7 @@ impl Table {
     }
 
     /// The live files of one manifest.
-    pub async fn entries_of(&self, manifest: &ManifestFile) -> Result<Vec<FileEntry>> {
+    pub(crate) async fn entries_of(&self, manifest: &ManifestFile) -> Result<Vec<FileEntry>> {
         Ok(self.decoded(manifest).await?.live_entries())
     }
 

@@ -76,7 +76,7 @@ impl Interval {
 
 impl Timetable {
     /// The intervals that start at `time` or later, in order.
-    pub fn starting_at(&self, time: Instant) -> impl Iterator<Item = Interval> {
+    pub(crate) fn starting_at(&self, time: Instant) -> impl Iterator<Item = Interval> {
         let ticks = std::iter::successors(self.tick(time, 1), |&tick| self.tick(tick + TimeDelta::seconds(1), 1));
         ticks.tuple_windows().map(|(start, end)| Interval { start, end })
     }

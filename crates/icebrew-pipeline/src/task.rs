@@ -220,7 +220,7 @@ impl Task {
 }
 
 impl Kind<'_> {
-    pub fn is_sensor(self) -> bool {
+    pub(crate) fn is_sensor(self) -> bool {
         self.key().starts_with("wait") || matches!(self, Self::Trigger(_))
     }
 

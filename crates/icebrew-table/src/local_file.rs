@@ -124,6 +124,9 @@ impl LocalFile {
                 (arrow::json::reader::infer_json_schema(BufReader::new(&copy), None)?.0, copy)
             }
         };
+        if schema.fields().is_empty() {
+            return Err("it is empty".into());
+        }
         Ok(Self {
             name: path.display().to_string(),
             format,

@@ -136,10 +136,6 @@ impl ParserSpec {
         Self { unit: Some(unit), ..self }
     }
 
-    pub fn with_sql(self, sql: &str) -> Self {
-        Self { sql: Some(sql.to_owned()), ..self }
-    }
-
     pub(crate) fn check(&self) -> Result<()> {
         let element = self.value_type.as_ref().map(ValueType::element).filter(|_| self.path.is_some());
         match self {

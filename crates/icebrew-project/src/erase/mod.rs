@@ -18,7 +18,7 @@ use self::record::Record;
 pub(crate) use self::record::{Erased, record_table};
 pub use self::table::ErasedIn;
 use self::table::TableErasure;
-use crate::graph::{ACTIONS, FEATURES, Graph};
+use crate::graph::{FEATURES, Graph};
 use crate::run::lock;
 use crate::{Progress, Project, ProjectError, Result};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow::array::{ArrayRef, BooleanArray, Int32Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::DataType;
 use datafusion::dataframe::DataFrame;
 use datafusion::error::DataFusionError;
@@ -20,6 +20,9 @@ pub(crate) fn record_table() -> TableName {
     TableName::new("privacy", "erased")
 }
 
+/// Of each row: how its hash is made.
+const FORMAT: i32 = 1;
+
 /// By the name of a column, in lower case.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Erased(pub(super) BTreeMap<String, HashedIds>);
@@ -35,7 +38,11 @@ impl Record {
     pub(super) async fn read(project: &Project) -> Result<Self> {
         let Some(table) = project.warehouse.find(&record_table()).await? else { return Ok(Self::default()) };
         let mut record = Self { salt: Fingerprint::of(&table.metadata().uuid().to_string()), ..Self::default() };
-        for batch in project.engine().read(&table)?.select([column("name"), column("hash")])?.collect().await? {
+        for batch in project.engine().read(&table)?.collect().await? {
+            if batch.column_by_name("format").is_none_or(|all| **all != Int32Array::from_value(FORMAT, all.len())) {
+                return Err(damaged());
+            }
+            let batch = batch.project(&[batch.schema().index_of("name")?, batch.schema().index_of("hash")?])?;
             let rows = icebrew_table::cells(&batch)?.into_iter();
             record.hashes.extend(rows.filter_map(|cells| cells.into_iter().flatten().collect_tuple()));
         }
@@ -61,10 +68,6 @@ impl Record {
     }
 
     pub(super) fn erased(&self) -> Result<Erased> {
-        let damaged = || ProjectError::InvalidRecord {
-            location: record_table().to_string(),
-            problem: "a hash is damaged, or from a newer icebrew".to_owned(),
-        };
         let by_name = self.hashes.iter().map(|(name, hash)| (name, hash.as_str())).into_group_map();
         let ids =
             |(name, hashes): (&String, _)| Ok((name.clone(), HashedIds::new(self.salt, hashes).ok_or_else(damaged)?));
@@ -72,10 +75,16 @@ impl Record {
     }
 }
 
+fn damaged() -> ProjectError {
+    let problem = "a row is damaged, or from a newer icebrew".to_owned();
+    ProjectError::InvalidRecord { location: record_table().to_string(), problem }
+}
+
 fn batch(rows: &[(String, String)]) -> Result<RecordBatch> {
     let now = TimestampMicrosecondArray::from_value(chrono::Utc::now().timestamp_micros(), rows.len());
     Ok(RecordBatch::try_from_iter([
         ("erased_at", Arc::new(now.with_timezone_utc()) as ArrayRef),
+        ("format", Arc::new(Int32Array::from_value(FORMAT, rows.len()))),
         ("name", Arc::new(StringArray::from_iter_values(rows.iter().map(|(name, _)| name)))),
         ("hash", Arc::new(StringArray::from_iter_values(rows.iter().map(|(_, hash)| hash)))),
     ])?)

@@ -100,7 +100,10 @@ impl Texts {
             .iter()
             .find_map(|words| self.0.iter().rev().find_map(|(name, text)| Some((name, line_of(text, words)?))));
         let file = found.map_or(MAIN_FILE.to_owned(), |(name, line)| format!("{name}:{line}"));
-        ProjectError::InvalidProject { place: format!("{file}: {key}"), problem: problem.to_string() }
+        ProjectError::InvalidProject {
+            place: if key.is_empty() { file } else { format!("{file}: {key}") },
+            problem: problem.to_string(),
+        }
     }
 
     pub(super) fn explain(&self, error: &DeserializeError) -> ProjectError {

@@ -186,9 +186,13 @@ impl Scope {
             }
             _ => None,
         };
+        // A set that is built several times a day needs nothing of a daily input's today.
+        let (is_target, present) =
+            (self.targets.contains(&node.name), world.project.file.timezone.current(node.every()));
         self.requested
             .named(known.start().day(), known.end().day())
             .flat_map(|day| due_slots(day, node.every(), world.project.file.timezone))
+            .filter(|&day| is_target || day < present)
             .filter_map(absent)
             .collect()
     }

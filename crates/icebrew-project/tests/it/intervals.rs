@@ -161,3 +161,26 @@ async fn intervals_that_do_not_fit_are_refused() {
     shop.define(HOURLY);
     assert!(shop.try_run(rebuild()).await.unwrap_err().contains("needs a new version"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_hourly_set_sees_the_last_day_of_a_daily_one_and_does_not_miss_its_today() {
+    let shop = Shop::with(
+        r#"sources.live { path = "live/{{ ds }}/{{ hour }}", every = 1h }
+        actions.live_v1 = ${templates.event} { source = live }
+        features.mixed_v1 {
+          key = [user], every = 1h, inputs { "actions.live_v1" = 1h, "features.spend_v1" = 1d }
+          sql = """SELECT "user", max(spend_2d) AS spend FROM actions.live_v1 LEFT JOIN features.spend_v1 USING ("user") GROUP BY 1"""
+        }"#,
+    );
+    let today = icebrew_core::Zone::UTC.today();
+    for (day, price) in [(today - 2, 1), (today - 1, 10)] {
+        shop.write(&format!("raw/{day}/a"), &buy_at(price, &format!("{day} 12:00"), "a", price));
+    }
+    for hour in [22, 23] {
+        shop.write(&format!("live/{}/{hour}", today - 1), &buy_at(hour, &format!("{} {hour}:30", today - 1), "a", 0));
+    }
+    let days = icebrew_project::Days { from: None, to: Some(today) };
+    let report = shop.run_with(RunOptions { days, ..of("mixed_v1") }).await;
+    assert!(!states(&report.tables, "buy_v1").contains("missing"));
+    assert_eq!(shop.sql("SELECT spend FROM features.mixed_v1 ORDER BY timestamp").await, "1, 11");
+}
