@@ -88,9 +88,11 @@ impl Project {
         const ATTEMPTS: usize = 5;
         let (name, is_ours) = (table.name(), table.check_may_delete().is_ok() && self.warehouse.holds(table));
         if !erasure.reaches(table) {
-            report
-                .not_covered
-                .extend((name.namespace == ACTIONS).then(|| format!("`{name}`, which has no such column")));
+            // Lineage has shown that no id goes into such a set.
+            let is_traced = self.file.features.get(&name.table).is_some_and(|set| {
+                name.namespace.ends_with(FEATURES) && !set.is_written() && !set.retired && set.python.is_none()
+            });
+            report.not_covered.extend((!is_traced).then(|| format!("`{name}`, which has no such column")));
         } else if !is_ours {
             report
                 .not_covered
