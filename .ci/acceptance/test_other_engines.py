@@ -4,6 +4,9 @@ import datetime
 import decimal
 import json
 
+import duckdb
+import numpy
+import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 from conftest import clickhouse
@@ -126,3 +129,31 @@ def test_parquet_files_are_a_source_and_spark_timestamps_are_instants(project):
     project.run()
     noon = "2026-01-05T21:00:00+09:00"
     assert project.sql("SELECT url, at FROM actions.visit_v1 ORDER BY url") == [("a", noon), ("b", noon)]
+
+
+def test_exported_numbers_read_back_bit_for_bit_in_other_engines(project):
+    chance, rows = numpy.random.default_rng(0), 700_001
+    odd = numpy.array([0.0, -0.0, numpy.nan, numpy.inf, 5e-324])
+    columns = {
+        "odd": pa.array(chance.choice(odd, rows), mask=chance.random(rows) < 0.3),
+        "nested": pa.array([{"a": 1, "b": 2.0}] * rows),
+        "constant": pa.array(numpy.full(rows, 1.5)),
+        "late": pa.array(chance.integers(0, 9000, rows) / 7, mask=numpy.arange(rows) < 300_000),
+        "too_many": pa.array(numpy.where(chance.random(rows) < 0.5, 0.0, chance.random(rows))),
+        "whole": pa.array(chance.integers(-(2**63), 2**63 - 1, rows), mask=chance.random(rows) < 0.1),
+        "required": pa.array(chance.integers(0, 3, rows) / 1),
+    }
+    table = pa.table(columns, pa.schema([(name, values.type, name != "required") for name, values in columns.items()]))
+    project.add("")
+    pq.write_table(table, project.folder / "in.parquet")
+    out = project.folder / "out.parquet"
+    project.call("sql", "SELECT * FROM 'in.parquet'", "-o", out)
+    for found in [
+        pq.read_table(out),
+        duckdb.read_parquet(str(out)).to_arrow_table(),
+        polars.read_parquet(out).to_arrow(),
+    ]:
+        for name in columns.keys() - {"nested"}:
+            own, expected = found[name].combine_chunks(), columns[name]
+            assert own.is_null() == expected.is_null()
+            assert own.drop_null().to_numpy().tobytes() == expected.drop_null().to_numpy().tobytes(), name

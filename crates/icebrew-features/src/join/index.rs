@@ -50,8 +50,8 @@ pub(super) struct Dealer {
 }
 
 pub(super) struct Block {
-    /// Each with its number.
-    keys: HashTable<(u128, u32)>,
+    /// Each with its slots.
+    keys: HashTable<(u128, Range<u32>)>,
     /// Where the slots of each key start.
     starts: Vec<u32>,
     /// A slot per label that has a key and a time, by key and then by time.
@@ -146,11 +146,11 @@ impl LabelIndex {
 
 impl Block {
     fn new(labels: &[Vec<Item>]) -> Self {
-        let (mut keys, mut starts) = (HashTable::new(), vec![0u32]);
+        let (mut keys, mut starts) = (HashTable::<(u128, Range<u32>)>::new(), vec![0u32]);
         let mut number = |label: &Item| {
             let count = keys.len() as u32;
             let entry = keys.entry(hash(label.key), |(key, _)| *key == label.key, |(key, _)| hash(*key));
-            let number = entry.or_insert((label.key, count)).get().1 as usize;
+            let number = entry.or_insert((label.key, count..count)).get().1.start as usize;
             starts.resize(keys.len() + 1, 0);
             starts[number + 1] += 1;
             number as u32
@@ -165,14 +165,17 @@ impl Block {
         starts
             .windows(2)
             .for_each(|ends| slots[ends[0] as usize..ends[1] as usize].sort_unstable_by_key(|&(time, _)| time));
+        // Until here, each had its number.
+        keys.iter_mut().for_each(|(_, own)| *own = starts[own.start as usize]..starts[own.start as usize + 1]);
         let (times, labels) = slots.into_iter().unzip();
         Self { keys, starts, times, labels }
     }
 
     /// The slot of the first label that has the item's key, and a time of `from` or later.
+    #[inline]
     pub(super) fn first_slot(&self, item: &Item, from: i64) -> Option<usize> {
-        let key = self.keys.find(hash(item.key), |(key, _)| *key == item.key)?.1 as usize;
-        let (start, end) = (self.starts[key] as usize, self.starts[key + 1] as usize);
+        let (_, slots) = self.keys.find(hash(item.key), |(key, _)| *key == item.key)?;
+        let (start, end) = (slots.start as usize, slots.end as usize);
         Some(start + self.times[start..end].partition_point(|&time| time < from)).filter(|&slot| slot < end)
     }
 

@@ -18,6 +18,11 @@ use parquet::schema::types::ColumnPath;
 use super::encode::{ROWS_PER_GROUP, column_writers, repeats_often, sample_rows};
 use crate::Result;
 
+enum Chunk {
+    Doubles(bytes::Bytes, parquet::column::writer::ColumnCloseResult),
+    Other(ArrowColumnChunk),
+}
+
 /// Keeps the order of the rows.
 pub async fn write_parquet(rows: SendableRecordBatchStream, out: impl Write + Send, memory_limit: usize) -> Result<()> {
     let (schema, most_bytes) = (rows.schema(), (memory_limit / 16).min(256 << 20));
@@ -35,9 +40,11 @@ pub async fn write_parquet(rows: SendableRecordBatchStream, out: impl Write + Se
         let batch = starts.partition_point(|&start| start <= row) - 1;
         (batch, row - starts[batch])
     };
+    let mut repeating_doubles = Vec::new();
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(Default::default()))
         .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
         .set_write_batch_size(4096)
         .set_data_page_row_count_limit(ROWS_PER_GROUP / 4);
     for (at, field) in
@@ -48,6 +55,7 @@ pub async fn write_parquet(rows: SendableRecordBatchStream, out: impl Write + Se
         let repeats = repeats_often(&arrow::compute::interleave(&pieces, &rows)?)?;
         let path = ColumnPath::new(vec![field.name().clone()]);
         properties = properties.set_column_dictionary_enabled(path.clone(), repeats);
+        repeating_doubles.extend((repeats && field.data_type() == &DataType::Float64).then_some(at));
         // Packing whole numbers takes a fraction of the time that compressing them plain does, and less room.
         if !repeats && matches!(field.data_type(), DataType::Int32 | DataType::Int64 | DataType::Timestamp(..)) {
             properties = properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
@@ -62,11 +70,19 @@ pub async fn write_parquet(rows: SendableRecordBatchStream, out: impl Write + Se
     let (mut file, groups) =
         ArrowWriter::try_new_with_options(out, Arc::clone(&schema), options)?.into_serialized_writer()?;
     // One group is encoded while the one before it is written, and the rows of the next are made.
-    let (mut earlier, mut number): (Vec<SpawnedTask<Result<Vec<ArrowColumnChunk>>>>, _) = (Vec::new(), 0);
+    let (mut earlier, mut number): (Vec<SpawnedTask<Result<Vec<Chunk>>>>, _) = (Vec::new(), 0);
     while !batches.is_empty() || !earlier.is_empty() {
         let encode = |(at, writers): (usize, Vec<_>)| {
             let (field, pieces) = (Arc::clone(&schema.fields()[at]), column(&batches, at));
-            SpawnedTask::spawn(async move { encode_column(&field, pieces, writers) })
+            let leaves = file.schema_descr();
+            let leaf = || (0..leaves.num_columns()).find(|&leaf| leaves.get_column_root_idx(leaf) == at);
+            let doubles = repeating_doubles.contains(&at).then(leaf).flatten().map(|leaf| leaves.column(leaf));
+            SpawnedTask::spawn(async move {
+                match doubles.map(|leaf| super::doubles::encode(leaf, &pieces)).transpose()?.flatten() {
+                    Some((bytes, closed)) => Ok(vec![Chunk::Doubles(bytes, closed)]),
+                    None => Ok(encode_column(&field, pieces, writers)?.into_iter().map(Chunk::Other).collect()),
+                }
+            })
         };
         let writers =
             if batches.is_empty() { Vec::new() } else { column_writers(&groups, file.schema_descr(), number)? };
@@ -77,7 +93,10 @@ pub async fn write_parquet(rows: SendableRecordBatchStream, out: impl Write + Se
         }
         if !chunks.is_empty() {
             let mut group = file.next_row_group()?;
-            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+            chunks.into_iter().try_for_each(|chunk| match chunk {
+                Chunk::Doubles(bytes, closed) => group.append_column(&bytes, closed),
+                Chunk::Other(chunk) => chunk.append_to_row_group(&mut group),
+            })?;
             group.close()?;
         }
         drop(batches);

@@ -2,6 +2,7 @@
 
 mod deletes;
 mod describe;
+mod doubles;
 mod encode;
 mod export;
 mod file;
