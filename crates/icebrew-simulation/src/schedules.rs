@@ -200,7 +200,9 @@ impl Scenario {
 
     /// Promises 5 and 6: another engine reads each day as it was or as it will be, and none that fails its checks.
     fn check_whole(&self, now: &Seen) -> Result<()> {
-        for name in now.tables.keys().chain(self.before.tables.keys()).filter(|name| !name.starts_with("raw.")) {
+        // Messages land in batches, and a held-back day is settled against whichever earlier days could be read.
+        let is_built = |name: &&String| !name.starts_with("raw.") && !name.starts_with("held_");
+        for name in now.tables.keys().chain(self.before.tables.keys()).filter(is_built) {
             let by_day = |seen: &Seen| {
                 let day = |row: &Row| row.get("day").or(row.get("arrival_day")).cloned();
                 seen.tables.get(name).into_iter().flatten().cloned().into_group_map_by(day)
