@@ -17,7 +17,8 @@ features.account_spend_v1.online = true
 features.sku_buyers_v1 {
   key = [sku], from = actions.ordered_v1, aggregate.who { op = last_k, k = 99, column = account, windows = [7d] }
 }
-checks.cheap { table = actions.cart_added_v1, level = warning, constraints = [{ metric = maximum, column = price, max = 5000 }] }
+checks.cheap.level = warning
+checks.cheap { table = actions.cart_added_v1, constraints = [{ metric = maximum, column = price, max = 5000 }] }
 checks.sane { table = actions.cart_removed_v1, constraints = [{ metric = maximum, column = price, max = 5000 }] }
 """
 

@@ -14,7 +14,8 @@ import orjson
 
 HOURLY = """
 sources.live { path = "{{ ds }}-{{ hour }}.jsonl", every = 1h }
-parsers { id_v1 { path = id, type = long }, sku_v1 { path = sku, type = long }, sent_v1 { path = sent, type = timestamp } }
+parsers { id_v1 { path = id, type = long }, sku_v1 { path = sku, type = long } }
+parsers { sent_v1 { path = sent, type = timestamp } }
 actions.seen_v1 { source = live, time = sent, dedup.key = [id], columns { id = id_v1, sku = sku_v1, sent = sent_v1 } }
 features.seen_v1 { key = [sku], every = 1h, from = actions.seen_v1, aggregate.n { op = count, windows = [1h, 24h] } }
 """

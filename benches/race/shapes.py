@@ -46,8 +46,8 @@ def make(shape: Shape, folder: Path) -> None:
     for number in range(shape.days * shape.files):
         day = FIRST_DAY + timedelta(number // shape.files)
         (folder / f"raw/{day}").mkdir(parents=True, exist_ok=True)
-        rows = f"""SELECT range - (range % 100 = 1)::INT AS id, 't' || range // 2 % {shape.types} AS type, {user} AS who,
-            epoch_ms(TIMESTAMP '{day}') + (hash(range) % 86400000)::BIGINT AS sent, {values}
+        rows = f"""SELECT range - (range % 100 = 1)::INT AS id, 't' || range // 2 % {shape.types} AS type,
+            {user} AS who, epoch_ms(TIMESTAMP '{day}') + (hash(range) % 86400000)::BIGINT AS sent, {values}
             FROM range({number * per_file}, {(number + 1) * per_file})"""
         duckdb.execute(f"COPY ({rows}) TO '{folder}/raw/{day}/{number}.jsonl' (FORMAT json)")
     types = column_types(shape)
@@ -75,10 +75,13 @@ def with_duckdb(shape: Shape, project: Path) -> float:
             FROM read_json('{project}/raw/*/*', format = 'nd', columns = {columns})
             QUALIFY row_number() OVER (PARTITION BY type, day, id) = 1 ORDER BY type, day, who, sent"""
         features = f"""SELECT who, day + back::INT AS day, sum(n) AS n, sum(total) AS total
-            FROM (SELECT who, day, count(*) AS n, sum(c1) AS total FROM '{out}/events/type=t0/*/*.parquet' GROUP BY ALL),
-            range(7) AS backs(back) WHERE day + back::INT < DATE '{FIRST_DAY}' + {shape.days} GROUP BY ALL ORDER BY 2, 1"""
+            FROM (SELECT who, day, count(*) AS n, sum(c1) AS total
+                FROM '{out}/events/type=t0/*/*.parquet' GROUP BY ALL),
+            range(7) AS backs(back) WHERE day + back::INT < DATE '{FIRST_DAY}' + {shape.days}
+            GROUP BY ALL ORDER BY 2, 1"""
         options = "FORMAT parquet, COMPRESSION zstd, PARTITION_BY"
-        both = f"COPY ({events}) TO '{out}/events' ({options} (type, day)); COPY ({features}) TO '{out}/sets' ({options} day)"
+        both = f"COPY ({events}) TO '{out}/events' ({options} (type, day));"
+        both += f"COPY ({features}) TO '{out}/sets' ({options} day)"
         return seconds(lambda: database.execute(both))
 
 
