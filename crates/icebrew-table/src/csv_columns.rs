@@ -8,9 +8,8 @@ use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use icebrew_core::Zone;
 use regex::Regex;
 
-use crate::CsvFile;
-use crate::local_file::Fallible;
 use crate::types::zone_name;
+use crate::{CsvFile, Fallible};
 
 /// What R, pandas and spreadsheets write for no number. Among text they are text: `NA` is also Namibia.
 const NO_NUMBER: [&str; 7] = ["NA", "N/A", "#N/A", "NULL", "None", "-", r"\N"];

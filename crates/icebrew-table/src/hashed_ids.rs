@@ -64,6 +64,10 @@ impl HashedIds {
                 let lists = values.as_list::<i32>();
                 any_within(lists.offsets(), self.rows_in(lists.values())?)
             }
+            // Polars makes the first, and a table stores both as plain lists.
+            DataType::LargeList(element) | DataType::FixedSizeList(element, _) => {
+                self.rows_in(&cast(values, &DataType::List(Arc::clone(element)))?)?
+            }
             DataType::Map(..) => {
                 let (maps, mut inner) = (values.as_map(), self.rows_in(values.as_map().keys())?);
                 if !maps.value_type().is_numeric() {

@@ -1,6 +1,5 @@
 //! A user's Parquet, CSV or JSON Lines file as rows to query.
 
-use std::error::Error;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::Path;
@@ -22,9 +21,7 @@ use icebrew_io::{Glob, local_path};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 
 use crate::shared_file::SharedFile;
-use crate::{CsvFile, Engine, Result, TableError, csv_columns, decode_text, external};
-
-pub(crate) type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
+use crate::{CsvFile, Engine, Fallible, Result, TableError, csv_columns, decode_text, external};
 
 #[derive(Clone, Debug)]
 enum Format {

@@ -1,11 +1,10 @@
 //! A table's metadata as rows, under the names and with the columns that Spark gives them.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType::{Boolean, Int32, Int64, Utf8};
-use arrow::datatypes::{DataType, Field, Fields, Schema};
+use arrow::datatypes::{DataType, Field};
 use datafusion::prelude::DataFrame;
 use iceberg::spec::{DataContentType, PrimitiveType, SnapshotRef, SnapshotRetention, Transform, Type};
 use icebrew_core::Zone;
@@ -14,6 +13,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use crate::item_rows::rows_of;
 use crate::types::row_type;
 use crate::{Engine, Result, timestamp_type};
 
@@ -28,23 +28,6 @@ pub(crate) const NAMES: [&str; 9] = [
     "partitions",
     "metadata_log_entries",
 ];
-
-/// A column: its name, its type, and its value for an item.
-pub(crate) type Column<'a, T> = (&'static str, DataType, &'a dyn Fn(&T) -> Value);
-
-/// A row per item.
-pub(crate) fn rows_of<T>(items: impl IntoIterator<Item = T>, columns: &[Column<T>]) -> Result<RecordBatch> {
-    let is_shown = |(_, data_type, _): &&Column<T>| *data_type != DataType::Struct(Fields::empty());
-    let columns = columns.iter().filter(is_shown).collect_vec();
-    let fields = columns.iter().map(|(name, data_type, _)| Field::new(*name, data_type.clone(), true));
-    let schema = Arc::new(Schema::new(fields.collect_vec()));
-    let mut decoder = arrow::json::ReaderBuilder::new(Arc::clone(&schema)).build_decoder()?;
-    for item in items {
-        decoder
-            .serialize(&[columns.iter().map(|(name, _, value)| (*name, value(&item))).collect::<IndexMap<_, _>>()])?;
-    }
-    Ok(decoder.flush()?.unwrap_or_else(|| RecordBatch::new_empty(schema)))
-}
 
 impl Engine {
     /// What each snapshot of a table did, oldest first.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
+use arrow::error::ArrowError;
 use datafusion::scalar::ScalarValue;
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveLiteral, StructType, Transform, Type};
 use icebrew_core::Zone;
@@ -60,17 +61,19 @@ pub fn iceberg_schema(columns: &Schema) -> Result<iceberg::spec::Schema> {
     Ok(iceberg::arrow::arrow_schema_to_schema_auto_assign_ids(&Schema::new(fields))?)
 }
 
+/// Converts a column, and fails where Arrow would give null. It may round.
+pub fn cast_strictly(values: &dyn Array, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
+    cast_with_options(values, data_type, &CastOptions { safe: false, ..CastOptions::default() })
+}
+
 /// Converts a column, and fails where a value would change.
 pub fn cast_exactly(column: &str, values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     if values.data_type() == data_type {
         return Ok(Arc::clone(values));
     }
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
     let inexact = || TableError::Inexact { column: column.to_owned(), data_type: data_type.clone() };
-    let converted = cast_with_options(values, data_type, &strict).map_err(|_| inexact())?;
-    if may_round(values.data_type(), data_type)
-        && &cast_with_options(&converted, values.data_type(), &strict)? != values
-    {
+    let converted = cast_strictly(values, data_type).map_err(|_| inexact())?;
+    if may_round(values.data_type(), data_type) && &cast_strictly(&converted, values.data_type())? != values {
         return Err(inexact());
     }
     Ok(converted)

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader};
 use arrow::datatypes::{DataType, Fields, TimeUnit};
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -27,11 +27,9 @@ use super::shape::Source;
 use super::stored::Format;
 use super::{NO_FIELD_IDS, StoredFile};
 use crate::write::chunk_bounds;
-use crate::{Result, TableError};
+use crate::{Fallible, Result, TableError};
 
 const BATCH_ROWS: usize = 8192;
-
-type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// What to read of a file.
 #[derive(Clone, Debug, Default)]
@@ -199,7 +197,7 @@ fn whole(
     file: &StoredFile,
     sources: Vec<Source>,
     present: Vec<usize>,
-    batches: impl arrow::array::RecordBatchReader + Send + 'static,
+    batches: impl RecordBatchReader + Send + 'static,
 ) -> Opened {
     let runs = std::iter::once(0..file.rows).collect();
     Opened { sources, present, runs, batches: stream::iter(batches).map_err(Into::into).boxed() }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, make_array};
-use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Fields};
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
@@ -11,7 +11,7 @@ use datafusion::scalar::ScalarValue;
 use iceberg::spec::{Literal, NestedField, Type};
 
 use super::field_ids::FieldIds;
-use crate::types::scalar;
+use crate::types::{cast_strictly, scalar};
 
 /// Where a column's values come from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -94,9 +94,9 @@ impl Shape {
             // Every format stores an instant in UTC, whether or not it says so.
             (Self::Value(wanted @ DataType::Timestamp(_, zone)), DataType::Timestamp(unit, _)) => {
                 let relabelled = values.to_data().into_builder().data_type(DataType::Timestamp(*unit, zone.clone()));
-                strictly(&make_array(relabelled.build()?), wanted)?
+                cast_strictly(&make_array(relabelled.build()?), wanted)?
             }
-            (Self::Value(wanted), _) => strictly(values, wanted)?,
+            (Self::Value(wanted), _) => cast_strictly(values, wanted)?,
             (Self::Struct(members, sources), DataType::Struct(_)) => {
                 let stored = |position| values.as_struct().columns().get(position).cloned();
                 let columns =
@@ -133,8 +133,4 @@ impl Shape {
             _ => return Err(misfit()),
         })
     }
-}
-
-fn strictly(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(values, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, ListArray, MapArray, StructArray, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
 use arrow::temporal_conversions::as_datetime_with_timezone;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarUDF, Signature, SimpleScalarUDF, Volatility};
@@ -17,7 +16,7 @@ use icebrew_metadata::column_position;
 use itertools::Itertools;
 
 use super::syntax::type_name;
-use crate::types::row_type;
+use crate::types::{cast_strictly as cast, row_type};
 use crate::{Result, TableError, cast_exactly, external, timestamp_type};
 
 type Converted = Result<ArrayRef, Box<dyn std::error::Error>>;
@@ -133,10 +132,6 @@ fn is_convertible(from: &DataType, to: &DataType) -> bool {
         || are_both(|kind| matches!(kind, DataType::Time32(_) | DataType::Time64(_)))
         || are_both(DataType::is_binary)
         || (from.is_string() || to.is_string()) && are_both(|kind| !kind.is_nested())
-}
-
-fn cast(values: &ArrayRef, to: &DataType) -> Converted {
-    Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
 /// Instants as a clock in `zone` shows them.

@@ -15,7 +15,7 @@ use serde_json::json;
 use super::scope::{Scope, select};
 use super::syntax::{Command, Notes, Statement, parse_condition};
 use super::wrong;
-use crate::metadata_tables::rows_of;
+use crate::item_rows::rows_of;
 use crate::{Engine, Explanation, Result, TableError, Warehouse};
 
 /// Runs SQL on a warehouse, and remembers `USE` and `SET`.

@@ -11,7 +11,7 @@ use super::SqlSession;
 use super::scope::Scope;
 use super::syntax::{Show, quoted, type_name};
 use crate::Result;
-use crate::metadata_tables::rows_of;
+use crate::item_rows::rows_of;
 
 impl SqlSession {
     pub(super) async fn show(&self, scope: &mut Scope<'_>, what: Show) -> Result<DataFrame> {
