@@ -1,18 +1,16 @@
 //! Avro files as Arrow columns, which is many times faster than building a value per record.
 
-use std::io::Cursor;
-
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, ListArray, StringArray, StructArray};
-use arrow::compute::cast;
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, Int64Array, ListArray, RecordBatchIterator, RecordBatchReader, StringArray,
+    StructArray,
+};
+use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::error::ArrowError;
-use arrow_avro::compression::CompressionCodec;
-use arrow_avro::reader::{Reader, ReaderBuilder, read_header_info};
-use arrow_avro::schema::AvroSchema;
 use bytes::Bytes;
 use serde_json::Value;
 
-use crate::avro_blocks::as_one_record;
+use crate::avro_blocks::Batches;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
@@ -21,33 +19,12 @@ pub(crate) fn invalid(problem: impl ToString) -> ArrowError {
 }
 
 /// Opens an Avro container file. Returns its schema too, which holds the field ids.
-pub fn open_avro(content: Bytes, batch_size: usize) -> Result<(Reader<Cursor<Bytes>>, Value)> {
-    let header = read_header_info(&*content)?;
-    // The reader would end quietly at the last whole block.
-    if !content.ends_with(&header.sync()) {
-        return Err(invalid("the file is cut short"));
-    }
-    let mut schema: Value = serde_json::from_str(&header.writer_schema()?.json_string).map_err(invalid)?;
-    let mut reader = ReaderBuilder::new().with_batch_size(batch_size);
-    if remove_empty_records(&mut schema) {
-        reader = reader.with_reader_schema(AvroSchema::new(schema.to_string()));
-    }
-    Ok((reader.build(Cursor::new(content))?, schema))
-}
-
-/// The reader fails on a record without fields, such as the partition of an unpartitioned file.
-fn remove_empty_records(record: &mut Value) -> bool {
-    if let Some(items) = record.get_mut("items") {
-        return remove_empty_records(items);
-    }
-    let Some(fields) = record.get_mut("fields").and_then(Value::as_array_mut) else { return false };
-    let before = fields.len();
-    fields.retain(|field| !field["type"]["fields"].as_array().is_some_and(Vec::is_empty));
-    let mut removed = fields.len() < before;
-    for field_type in fields.iter_mut().filter_map(|field| field.get_mut("type")) {
-        removed |= remove_empty_records(field_type);
-    }
-    removed
+///
+/// A batch is made of whole blocks, so `batch_size` is only about how many rows it has.
+pub fn open_avro(content: Bytes, batch_size: usize) -> Result<(impl RecordBatchReader + Send, Value)> {
+    let batches = Batches::new(content, batch_size)?;
+    let (columns, schema) = (batches.columns()?, batches.schema.clone());
+    Ok((RecordBatchIterator::new(batches, columns), schema))
 }
 
 /// Records, with each column read by name. A column that the file lacks is all null.
@@ -56,23 +33,10 @@ pub(crate) struct Records(pub(crate) StructArray);
 
 impl Records {
     pub(crate) fn decode(content: Bytes) -> Result<Self> {
-        let header = read_header_info(&*content)?;
-        let first = |content, rows| {
-            let (mut reader, _) = open_avro(content, rows)?;
-            Ok::<_, ArrowError>(
-                reader.next().transpose()?.unwrap_or(arrow::array::RecordBatch::new_empty(reader.schema())),
-            )
-        };
-        let codec @ (None | Some(CompressionCodec::Deflate)) = header.compression()? else {
-            return Ok(Self(first(content, i32::MAX as usize)?.into()));
-        };
-        let (sync, blocks) = (header.sync(), &content[header.header_len() as usize..]);
-        let file =
-            first(as_one_record(&header.writer_schema()?.json_string, &sync, blocks, codec.is_some())?.into(), 1)?;
-        match (file["records"].as_list_opt::<i32>(), file["end"].as_fixed_size_binary_opt()) {
-            (Some(list), Some(end)) if end.value_data() == sync => Self::of(list.values()),
-            _ => Err(invalid("its records are damaged")),
-        }
+        let mut file = Batches::new(content, usize::MAX)?;
+        let batches = file.by_ref().collect::<Result<Vec<_>>>()?;
+        let columns = batches.first().map_or_else(|| file.columns(), |first| Ok(first.schema()))?;
+        Ok(Self(concat_batches(&columns, &batches)?.into()))
     }
 
     fn of(values: &ArrayRef) -> Result<Self> {

@@ -1,9 +1,11 @@
 #![cfg(test)]
 
+mod avro;
 mod catalogs;
 mod commits;
 mod definitions;
 mod files;
+mod hashed_ids;
 mod history;
 mod model;
 mod row_changes;
