@@ -18,15 +18,19 @@ pub struct CatalogSettings {
     pub url: Option<Secret>,
     /// SQLite's file. By default, `warehouse/catalog.db`.
     pub path: Option<String>,
-    /// Within an SQL database. By default, `icebrew`.
+    /// The catalog's name within SQLite or PostgreSQL. By default, `icebrew`.
     pub name: Option<String>,
     /// PostgreSQL's, in place of one in the URL.
     pub password: Option<Secret>,
     /// What a REST server calls the warehouse.
     pub warehouse: Option<String>,
+    /// A bearer token for a REST server.
     pub token: Option<Secret>,
+    /// In place of `token`: logs in with OAuth2's client credentials.
     pub oauth2: Option<OAuth2>,
+    /// In place of `token`: signs requests with the AWS credentials of `storage.s3`.
     pub sigv4: Option<SigV4>,
+    /// More HTTP headers for each request to a REST server.
     pub headers: BTreeMap<String, Secret>,
 }
 
@@ -34,19 +38,22 @@ pub struct CatalogSettings {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct OAuth2 {
+    /// The client to log in as.
     pub client_id: String,
+    /// The client's secret.
     pub client_secret: Secret,
-    /// By default, `catalog`.
+    /// The scope to ask for. By default, `catalog`.
     pub scope: Option<String>,
-    /// By default, the catalog's own `/v1/oauth/tokens`.
+    /// Where tokens come from. By default, the catalog's own `/v1/oauth/tokens`.
     pub url: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SigV4 {
-    /// Such as `glue` or `s3tables`.
+    /// The AWS service to sign for, such as `glue` or `s3tables`.
     pub service: String,
+    /// The AWS region to sign for. By default, that of `storage.s3`.
     pub region: Option<String>,
 }
 
@@ -54,6 +61,13 @@ impl CatalogSettings {
     /// SQLite's file, if that is the kind.
     pub fn file(&self, folder: &Path) -> Option<PathBuf> {
         self.url.is_none().then(|| folder.join(self.path.as_deref().unwrap_or("warehouse/catalog.db")))
+    }
+
+    /// The texts that a log must not show.
+    pub fn secrets(&self) -> Vec<Secret> {
+        let client = self.oauth2.iter().map(|client| &client.client_secret);
+        let plain = [&self.url, &self.password, &self.token].into_iter().flatten();
+        plain.chain(client).chain(self.headers.values()).cloned().collect()
     }
 
     /// Checks the settings, and connects to nothing yet. A relative `path` starts at `folder`.

@@ -13,7 +13,9 @@ const STARTED_AT: &str = "started_at";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Sessions {
+    /// The action tables whose rows are the events.
     pub of: Vec<TableName>,
+    /// A longer pause ends a session.
     pub gap: Span,
     /// A day has the sessions that began within it.
     pub window: Window,
@@ -23,8 +25,11 @@ pub struct Sessions {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Identity {
+    /// The action tables that show users on devices.
     pub of: Vec<TableName>,
+    /// The column that names the user.
     pub user: String,
+    /// How far back to look.
     pub window: Window,
 }
 
@@ -32,12 +37,15 @@ pub struct Identity {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LastTouch {
+    /// The action table whose rows each get a touch.
     pub of: TableName,
+    /// The action table that the touches come from.
     pub touch: TableName,
     /// The columns in which the two must be equal.
     pub on: Vec<String>,
+    /// How long before a row its touch may be.
     pub within: Span,
-    /// Of the touch. Each comes out as `touch_NAME`.
+    /// The columns to take from the touch. Each comes out as `touch_NAME`.
     #[serde(default)]
     pub columns: Vec<String>,
     /// A day has the rows of `of` that happened within it.

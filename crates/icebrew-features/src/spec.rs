@@ -13,55 +13,66 @@ use crate::{Identity, LastTouch, PythonFunction, Result, Sessions, Window, inval
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct FeatureSetSpec {
+    /// The columns that say whose a row is. They are never null, and unique together with `timestamp`.
     pub key: Vec<String>,
-    /// How often it is built.
+    /// How often it is built. By default, `1d`.
     #[serde(skip_serializing_if = "Every::is_daily")]
     pub every: Every,
-    /// `{{ ds }}`, `{{ hour }}` and `{{ minute }}` in it stand for the start of the interval being built.
+    /// A query over `inputs`. `{{ ds }}`, `{{ hour }}` and `{{ minute }}` stand for the start of the interval.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sql: Option<String>,
+    /// In place of `sql`: a function over `inputs`, written `module:function`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub python: Option<PythonFunction>,
     /// The SQL type of each column that `python` returns.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub columns: IndexMap<String, String>,
+    /// The tables that `sql` or `python` reads, and how far back.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub inputs: IndexMap<TableName, Window>,
+    /// The table that `aggregate` reads.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<TableName>,
+    /// In place of `sql`: aggregates by key. Each gives a column `NAME_WINDOW` per window.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub aggregate: IndexMap<String, AggregateSpec>,
+    /// In place of `sql`: runs of events with no long pause.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sessions: Option<Sessions>,
+    /// In place of `sql`: who was last seen on each device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub identity: Option<Identity>,
+    /// In place of `sql`: each row of one action, with the last row of another before it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_touch: Option<LastTouch>,
     /// More columns, as SQL over the others.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub derived: IndexMap<String, String>,
-    /// How long after its timestamp a value stays good.
+    /// How long after its timestamp a value stays good. By default, for ever.
     #[serde(skip_serializing)]
     pub ttl: Option<Span>,
-    /// How long after its timestamp production has a value.
+    /// How long after its timestamp production has a value. Joins wait as long. By default, not at all.
     #[serde(skip_serializing)]
     pub delay: Option<Span>,
-    /// How long its days stay.
+    /// How long its days stay. By default, for ever.
     #[serde(skip_serializing)]
     pub keep: Option<Span>,
-    /// Whether a run pushes it.
+    /// Whether a run pushes it to the online store. By default, no.
     #[serde(skip_serializing)]
     pub online: bool,
+    /// Of its new files, in place of the project's.
     #[serde(skip_serializing)]
     pub compression: Option<Codec>,
     /// No longer built. Its table stays.
     #[serde(skip_serializing)]
     pub retired: bool,
+    /// Free text for catalogs and `features list`.
     #[serde(skip_serializing)]
     pub description: Option<String>,
+    /// Who answers for it, as free text.
     #[serde(skip_serializing)]
     pub owner: Option<String>,
-    /// By column.
+    /// What each column means, as free text.
     #[serde(skip_serializing)]
     pub docs: IndexMap<String, String>,
 }
@@ -70,12 +81,15 @@ pub struct FeatureSetSpec {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AggregateSpec {
+    /// What to compute.
     pub op: Op,
-    /// Without one, `count` counts rows.
+    /// The column to aggregate. Without one, `count` and `time_since_last` go by rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub column: Option<String>,
+    /// A SQL condition. Only rows for which it holds count.
     #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
+    /// How far back each column looks, such as `[1d, 7d]`.
     pub windows: Vec<Window>,
     /// Makes each value a map, with an entry per value of this column.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -83,7 +97,7 @@ pub struct AggregateSpec {
     /// The length of `last_k` and `top_k`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub k: Option<usize>,
-    /// From 0 to 1.
+    /// For the op `quantile`: which one, from 0 to 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quantile: Option<f64>,
 }

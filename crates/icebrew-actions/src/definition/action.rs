@@ -64,7 +64,9 @@ pub struct PostTransform {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Dedup {
+    /// The columns in which duplicates are equal. A row with a null in one is no duplicate.
     pub key: Vec<String>,
+    /// Within an arrival day, the row that is lowest in these columns wins. By default, the first by file and line.
     #[serde(default, skip_serializing_if = "is_default")]
     pub order: Vec<String>,
     /// In place of the event day: rows this close in time are duplicates.
@@ -99,22 +101,31 @@ impl Columns {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ActionSpec {
+    /// The source that its events come from.
     pub source: String,
+    /// Paths that must each hold their value, or one of their values. With none, every event matches.
     #[serde(rename = "match", default, deserialize_with = "crate::json::one_or_more_literals")]
     pub matches: BTreeMap<String, Vec<Literal>>,
+    /// The column that holds the event's time. A null there rejects the row.
     pub time: String,
+    /// Each column's parser, in the table's order.
     pub columns: IndexMap<String, String>,
+    /// A SQL condition on the columns. Other rows count as filtered.
     #[serde(rename = "where")]
     pub filter: Option<String>,
+    /// Drops duplicates. Without it, all rows stay.
     pub dedup: Option<Dedup>,
+    /// The columns that each file is sorted by, each optionally followed by `desc`.
     #[serde(default)]
     pub sort: Vec<String>,
     /// No longer built. Its table stays.
     #[serde(default)]
     pub retired: bool,
-    /// How long its days stay.
+    /// How long its days stay. By default, for ever.
     pub keep: Option<Span>,
+    /// Free text for catalogs.
     pub description: Option<String>,
+    /// Who answers for it, as free text.
     pub owner: Option<String>,
 }
 

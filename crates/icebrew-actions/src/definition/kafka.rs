@@ -9,16 +9,19 @@ use crate::{Result, invalid};
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct KafkaSpec {
-    /// `HOST:PORT`, with commas between several.
+    /// Each is `HOST:PORT`. One text may hold several, with commas between them.
     #[serde(deserialize_with = "text_or_list")]
     pub brokers: String,
+    /// The topic to read.
     pub topic: String,
-    /// The longest that a message waits for its commit.
+    /// The longest that a message waits for its commit, from 10ms to 1h. By default, `10s`.
     #[serde(default = "usual_interval")]
     pub batch_interval: Span,
-    /// By default, on if there is a password or a `ca_file`.
+    /// Whether to connect with TLS. By default, on with `sasl` or `ca_file`.
     pub tls: Option<bool>,
+    /// The certificates to trust, in place of the system's.
     pub ca_file: Option<String>,
+    /// Logs in with a user name and a password.
     pub sasl: Option<Sasl>,
     /// More of librdkafka's settings.
     #[serde(default)]
@@ -33,7 +36,9 @@ pub struct KafkaSpec {
 pub struct Sasl {
     /// `PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`.
     pub mechanism: String,
+    /// The user to log in as.
     pub username: String,
+    /// The user's password.
     pub password: Secret,
 }
 

@@ -14,15 +14,19 @@ use crate::{Result, invalid};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct ParserSpec {
+    /// Where the value is, as a JSONPath whose `$.` is optional.
     #[serde(skip_serializing_if = "is_default")]
     pub path: Option<String>,
+    /// `string`, `int`, `long`, `double`, `boolean`, `date`, `timestamp`, `json`, `decimal(p,s)` or `list<T>`.
     #[serde(rename = "type", skip_serializing_if = "is_default")]
     pub value_type: Option<ValueType>,
+    /// For a timestamp that is a number since the epoch.
     #[serde(skip_serializing_if = "is_default")]
     pub unit: Option<TimeUnit>,
-    /// A strftime pattern, for a timestamp or a date.
+    /// A strftime pattern, for a timestamp or a date. By default, ISO 8601.
     #[serde(skip_serializing_if = "is_default")]
     pub format: Option<String>,
+    /// Whether a missing or null value rejects the row. By default, both give null.
     #[serde(skip_serializing_if = "is_default")]
     pub required: bool,
     /// An expression over `value`, or over the names in `inputs`.
@@ -31,6 +35,7 @@ pub struct ParserSpec {
     /// In place of `path`: other parsers, under the names that `sql` uses.
     #[serde(skip_serializing_if = "is_default")]
     pub inputs: IndexMap<String, String>,
+    /// Whether a value that cannot be converted rejects its row, which is the default, or becomes null.
     #[serde(skip_serializing_if = "is_default")]
     pub on_error: OnError,
 }

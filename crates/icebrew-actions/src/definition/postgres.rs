@@ -1,4 +1,4 @@
-use icebrew_core::Day;
+use icebrew_core::{Day, fill_template};
 use serde::Deserialize;
 
 use crate::{Result, invalid};
@@ -11,7 +11,7 @@ pub struct PostgresSpec {
     pub connection: String,
     /// A table or view, named as in SQL.
     pub table: Option<String>,
-    /// In place of `table`.
+    /// In place of `table`: a SQL query.
     pub query: Option<String>,
     /// The column that says when a row last changed. With it, only changed rows are copied.
     pub updated_at: Option<String>,
@@ -28,7 +28,7 @@ impl PostgresSpec {
             invalid("`postgres` needs either a `table` or a `query`")
         } else if self.updated_at.is_some() == self.key.is_empty() {
             invalid("`updated_at` and `key` go together; without them, each copy is whole")
-        } else if self.query.as_ref().is_some_and(|query| query.contains("{{ ds }}")) {
+        } else if self.query.as_ref().is_some_and(|query| fill_template(query, &[("ds", "")]) != *query) {
             invalid("`query` takes no {{ ds }}: a copy is of the database as it is now")
         } else {
             Ok(())

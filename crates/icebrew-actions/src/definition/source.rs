@@ -17,9 +17,9 @@ pub struct SourceSpec {
     pub kafka: Option<KafkaSpec>,
     /// In place of `path`: a database. A run copies its rows to the table `raw.NAME`.
     pub postgres: Option<PostgresSpec>,
-    /// How often events arrive. For less than a day it takes `{{ hour }}` in `path`, or `kafka`.
+    /// How often events arrive. By default, `1d`. Less takes `{{ hour }}` in `path`, or `kafka`.
     pub every: Every,
-    /// How long its rejects, messages and copies stay.
+    /// How long its rejects, messages and copies stay. By default, for ever.
     pub keep: Option<Span>,
     /// The partition column of `table` that gives the arrival day.
     pub arrival_day: Option<String>,
@@ -27,8 +27,9 @@ pub struct SourceSpec {
     pub ready: Option<String>,
     /// Days, or parts of days, known to have no events.
     pub skip_days: Vec<Slot>,
+    /// In a dated source, an event from longer before its arrival day is rejected. By default, `30d`.
     pub max_lateness: Span,
-    /// The share of lines that may be malformed, and of an action's rows that may be rejected.
+    /// The share of lines that may be malformed, and of an action's rows that may be rejected. By default, 0.05.
     pub max_rejected: f64,
 }
 

@@ -47,11 +47,12 @@ return 1";
 pub struct RedisSettings {
     /// `redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]`, or `rediss://` for TLS.
     pub url: Secret,
-    /// In place of one in the URL.
+    /// Redis's, in place of one in the URL.
     pub password: Option<Secret>,
+    /// Whether `url` names a node of a Redis Cluster. By default, no.
     #[serde(default)]
     pub cluster: bool,
-    /// What the name of every key starts with. By default, `icebrew`.
+    /// What the name of every key starts with. By default, `icebrew`, or in a named project `icebrew:NAME`.
     pub prefix: Option<String>,
 }
 

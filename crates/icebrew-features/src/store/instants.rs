@@ -1,8 +1,7 @@
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringViewArray, TimestampMicrosecondArray};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use icebrew_core::Zone;
-use icebrew_table::timestamp_type;
+use icebrew_table::{cast_strictly, timestamp_type};
 
 use crate::{FeatureError, Result};
 
@@ -11,10 +10,7 @@ pub(crate) fn instants(name: &str, values: &ArrayRef, zone: Zone) -> Result<Time
     let problem = |problem: String| {
         FeatureError::Unusable(format!("column `{name}` must hold times, such as 2026-03-01T12:00:00Z: {problem}"))
     };
-    let cast = |values: &ArrayRef, to: &DataType| {
-        cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })
-            .map_err(|error| problem(error.to_string()))
-    };
+    let cast = |values: &ArrayRef, to: &DataType| cast_strictly(values, to).map_err(|error| problem(error.to_string()));
     let (micros, is_local): (Int64Array, _) = match values.data_type() {
         DataType::Timestamp(TimeUnit::Nanosecond, own) => (
             cast(values, &DataType::Int64)?.as_primitive::<Int64Type>().unary(|nanos| nanos.div_euclid(1000)),

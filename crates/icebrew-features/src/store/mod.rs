@@ -7,10 +7,11 @@ mod write;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{ExprFunctionExt, lit};
 use datafusion::prelude::DataFrame;
-use datafusion::scalar::ScalarValue;
 use iceberg::spec::PrimitiveLiteral;
-use icebrew_core::{Day, Span, Suggestion, check_versioned_name};
-use icebrew_table::{Codec, Engine, Selection, Table, TableName, Warehouse, column, day_literal, type_name};
+use icebrew_core::{Day, Span, Suggestion, Zone, check_versioned_name};
+use icebrew_table::{
+    Codec, Engine, Selection, Table, TableName, Warehouse, column, day_literal, instant_literal, type_name,
+};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
@@ -134,7 +135,7 @@ impl FeatureStore {
     pub fn read(&self, set: &FeatureSet, period: Period) -> Result<DataFrame> {
         const NEWNESS: &str = "__icebrew_newness";
         let (rows, timestamp) = (self.engine().read(&set.table)?, || column(TIMESTAMP));
-        let instant = |micros| lit(ScalarValue::TimestampMicrosecond(Some(micros), Some("+00:00".into())));
+        let instant = |micros| instant_literal(micros, Zone::UTC);
         let now = match period {
             Period::Days(Some(first), Some(last)) if first > last => {
                 return invalid(format!("{first} is after {last}"));
