@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use icebrew_actions::{Attribute, ParseStage, Preview, RawFile, StagedAction};
-use icebrew_core::{Slot, describe};
+use icebrew_actions::{ActionDefinition, Attribute, ParseStage, Preview, RawFile, SourceSpec, StagedAction};
+use icebrew_core::{Slot, Suggestion, describe};
 use icebrew_io::Storage;
 use icebrew_table::{Engine, Settings};
 use serde::Serialize;
@@ -25,6 +25,26 @@ pub struct ParserUse {
 }
 
 impl Project {
+    /// A source of events, by a name that a caller gave.
+    pub(crate) fn source(&self, name: &str) -> Result<&SourceSpec> {
+        self.file.sources.get(name).ok_or_else(|| {
+            let nearest = Suggestion::nearest(name, self.file.sources.keys());
+            ProjectError::InvalidRequest(format!("there is no source `{name}`{nearest}"))
+        })
+    }
+
+    /// The actions of a source. Retired ones too, as far as their parsers are still there.
+    pub(crate) fn actions_of(&self, source: &str) -> impl Iterator<Item = (&str, ActionDefinition)> {
+        // Looking up an action's parsers costs far more than asking for its source.
+        let is_own = move |name: &&str| self.registry.action(name).is_ok_and(|it| it.pre_transform().source == source);
+        let own = self.registry.action_names().filter(is_own);
+        own.filter_map(|name| Some((name, self.registry.definition(name, self.file.timezone).ok()?)))
+    }
+
+    pub(crate) fn live_actions_of(&self, source: &str) -> impl Iterator<Item = (&str, ActionDefinition)> {
+        self.actions_of(source).filter(|(name, _)| self.file.actions.get(*name).is_none_or(|action| !action.retired))
+    }
+
     /// Every parser, and who uses it.
     pub fn parsers(&self) -> Result<Vec<ParserUse>> {
         let registry = &self.registry;

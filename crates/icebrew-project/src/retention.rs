@@ -11,13 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::graph::{ACTIONS, FEATURES, Graph, RAW, REJECTS};
 use crate::quality::results_table;
-use crate::state::Ledger;
+use crate::state::{Holds, Ledger};
 use crate::{Project, ProjectError, Result};
 
 /// For any table, by its name.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TableSettings {
+    /// How long its rows stay, in whole days.
     keep: Span,
     /// The column that gives a row's day. By default, the first date or time that the table is partitioned by.
     time: Option<String>,
@@ -37,7 +38,7 @@ impl Project {
         let own = |namespace, name: &str, keep: Option<Span>| {
             Some((TableName::new(namespace, name), keep?, format!("{namespace}.{name}.keep")))
         };
-        let of_sources = file.sources.iter().chain(&file.databases).flat_map(|(name, source)| {
+        let of_sources = file.all_sources().flat_map(|(name, source)| {
             let made = if source.postgres.is_some() { RAW } else { REJECTS };
             let landed = source.table.clone().filter(|_| source.kafka.is_some());
             let tables = [TableName::new(made, name)].into_iter().chain(landed);
@@ -82,7 +83,7 @@ impl Project {
 
     /// Deletes the days that are past the table's `keep`. Snapshots that still have them stay until they expire.
     pub(crate) async fn drop_old_days(&self, table: &Table, dry_run: bool) -> Result<Option<Dropped>> {
-        let owner = TableName::new(table.name().namespace.trim_start_matches("held_"), &table.name().table);
+        let owner = Holds::owner_of(table.name());
         let Some(days) = self.keeps().find(|(name, ..)| *name == owner).and_then(|(_, keep, _)| keep.whole_days())
         else {
             return Ok(None);

@@ -13,16 +13,20 @@ use crate::file::ProjectFile;
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct OpenLineageSettings {
+    /// The name of a connection of kind `http`.
     connection: String,
-    /// Of the jobs. By default, the project's name.
+    /// The namespace of the jobs. By default, the project's name.
     namespace: Option<String>,
+    /// The path below the connection's `url`. By default, `api/v1/lineage`.
     endpoint: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct OpenMetadataSettings {
+    /// The name of a connection of kind `http`, whose `url` ends in `/api`.
     connection: String,
+    /// The database service to put the tables under. By default, `icebrew`.
     service: Option<String>,
 }
 

@@ -12,6 +12,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::state::Holds;
 use crate::{Project, Result, TableInfo, TableKind};
 
 const TEST_DEFINITION: &str = "icebrewConstraint";
@@ -49,7 +50,7 @@ impl Project {
         let database = put(&courier, "databases", database).await?;
 
         let published =
-            overview.tables.values().filter(|info| info.table.is_some() && !info.name.namespace.starts_with("held_"));
+            overview.tables.values().filter(|info| info.table.is_some() && Holds::owner_of(&info.name) == info.name);
         let (mut sent, mut report) = (BTreeMap::new(), MetadataPush::default());
         for tables in published.collect_vec().chunk_by(|a, b| a.name.namespace == b.name.namespace) {
             let schema = json!({ "name": tables[0].name.namespace, "database": database.name });

@@ -6,7 +6,7 @@ use icebrew_table::TableName;
 
 use crate::graph::Graph;
 use crate::state::World;
-use crate::{DayState, Project, ProjectError, Result};
+use crate::{DayState, Project, Result};
 
 impl Project {
     /// Why the table's days are not all built and up to date, if they are not.
@@ -41,9 +41,9 @@ impl Project {
 
     /// Why the source's days have not all arrived, if they have not.
     pub async fn source_lacks(&self, name: &str, days: SlotSpan) -> Result<Option<String>> {
-        let unknown = || ProjectError::InvalidRequest(format!("there is no source `{name}`"));
-        let listing = self.file.sources.get(name).ok_or_else(unknown)?.list(&self.warehouse, &self.folder).await?;
-        Ok(self.slots_in(&days, self.file.sources[name].every).find_map(|day| self.day_lacks(name, &listing, day)))
+        let source = self.source(name)?;
+        let listing = source.list(&self.warehouse, &self.folder).await?;
+        Ok(self.slots_in(&days, source.every).find_map(|day| self.day_lacks(name, &listing, day)))
     }
 
     fn slots_in(&self, span: &SlotSpan, every: Every) -> impl Iterator<Item = Slot> + use<> {

@@ -22,12 +22,22 @@ use crate::{Project, ProjectError, Result};
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct SchedulerSettings {
-    /// PostgreSQL's. With none, SQLite.
+    /// A PostgreSQL database for the state of runs. With none, SQLite.
     url: Option<Secret>,
+    /// PostgreSQL's, in place of one in the URL.
     password: Option<Secret>,
+    /// SQLite's file. By default, `warehouse/scheduler.db`.
     path: Option<String>,
+    /// How many tasks one process runs at once. By default, 16.
     slots: Option<NonZeroU16>,
+    /// How long after a scheduler's death others take its runs over. By default, `30s`.
     lease: Option<Span>,
+}
+
+impl SchedulerSettings {
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.url.iter().chain(&self.password)
+    }
 }
 
 impl Project {
@@ -94,20 +104,11 @@ impl Project {
     /// All but the tables.
     pub(crate) fn checked_dags(&self) -> Result<Pipeline> {
         let file = &self.file;
-        let online = file.online.iter().flat_map(|online| [Some(&online.url), online.password.as_ref()]);
-        let servers = [
-            &file.scheduler.url,
-            &file.scheduler.password,
-            &file.catalog.url,
-            &file.catalog.password,
-            &file.catalog.token,
-        ];
-        let secrets = servers.into_iter().map(Option::as_ref).chain(online).flatten().cloned();
         let pipeline = Pipeline {
             zone: file.timezone,
             dags: self.implied_dags().into_iter().chain(file.dags.clone()).collect(),
             connections: file.connections.clone(),
-            secrets: secrets.chain(file.storage.secrets()).collect(),
+            secrets: file.secrets(),
             ..Pipeline::new(&self.folder, self.engine().storage().clone())
         };
         pipeline.checked().map_err(|error| self.placed(error))
@@ -122,15 +123,11 @@ impl Project {
                 Dag { schedule: Some(Schedule::every(every)), tasks: waits.into_iter().collect(), ..Dag::default() };
             dag.task("build", Task::new().run(targets).earlier_days(true).after(after).retries(2))
         };
-        let actions =
-            self.registry.action_names().filter(|name| file.actions.get(*name).is_none_or(|action| !action.retired));
-        let sourced =
-            actions.filter_map(|name| Some((self.registry.definition(name, file.timezone).ok()?.source, name)));
-        let mut by_source =
-            sourced.map(|(source, name)| (source, TableName::new(ACTIONS, name).to_string())).into_group_map();
         let of_sources = file.sources.iter().filter_map(|(name, source)| {
             let wait = ("wait".to_owned(), Task::new().wait_for_source(name).retries(2));
-            Some((format!("sources.{name}"), dag(source.every, vec![wait], by_source.remove(name)?)))
+            let actions = self.live_actions_of(name).map(|(action, _)| TableName::new(ACTIONS, action).to_string());
+            let actions = actions.collect_vec();
+            (!actions.is_empty()).then(|| (format!("sources.{name}"), dag(source.every, vec![wait], actions)))
         });
         let is_computed = |name: &str| file.features.get(name).is_some_and(|set| !set.retired && !set.is_written());
         let of_sets = file.features.iter().filter(|(name, _)| is_computed(name)).map(|(name, set)| {

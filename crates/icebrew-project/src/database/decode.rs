@@ -181,9 +181,7 @@ impl Column {
             Values::Decimal(builder, _) => builder,
             Values::Bytes(builder) => builder,
         };
-        let strict = arrow::compute::CastOptions { safe: false, ..Default::default() };
-        let (values, element) =
-            (arrow::compute::cast_with_options(&builder.finish(), &self.data_type, &strict)?, self.element());
+        let (values, element) = (icebrew_table::cast_strictly(&builder.finish(), &self.data_type)?, self.element());
         let Some((lengths, nulls)) = &mut self.arrays else { return Ok(values) };
         Ok(Arc::new(ListArray::try_new(
             element.into(),

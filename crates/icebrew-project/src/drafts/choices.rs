@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use icebrew_actions::{ActionDefinition, Discovery, FoundAttribute, RawFile, SourceSpec, ValueType, identifier};
-use icebrew_core::{Slot, Suggestion};
+use icebrew_actions::{Discovery, FoundAttribute, RawFile, ValueType, identifier};
+use icebrew_core::{Slot, split_version};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -95,7 +95,7 @@ impl Project {
             known => known,
         };
         let found = Discovery::of(engine, files, type_path, event_type.map(str::to_owned)).await?;
-        let siblings: Vec<_> = self.definitions_of(source).map(|(name, _)| self.draft_of(name)).try_collect()?;
+        let siblings: Vec<_> = self.live_actions_of(source).map(|(name, _)| self.draft_of(name)).try_collect()?;
         let columns =
             siblings.iter().flat_map(|action| &action.columns).map(|(column, parser)| (parser.as_str(), column));
         let (columns, mut parsers) = (columns.into_group_map(), Vec::new());
@@ -104,7 +104,7 @@ impl Project {
                 (self.registry.attribute(name)?, columns.get(name).map_or(&[][..], Vec::as_slice));
             if let Some(&rarest) = found.read_by(&attribute).iter().min_by(|a, b| a.share.total_cmp(&b.share)) {
                 let commonest = columns.iter().counts().into_iter().max_by_key(|&(column, count)| (count, column));
-                let stem = name.rsplit_once("_v").map_or(name, |(stem, _)| stem);
+                let stem = split_version(name).map_or(name, |(stem, _)| stem);
                 let column = commonest.map_or(stem, |(column, _)| column).to_owned();
                 let parser = icebrew_actions::ParserSpec { sql: None, ..attribute.parser };
                 let found = FoundAttribute { column, parser, ..rarest.clone() };
@@ -134,12 +134,6 @@ impl Project {
         Ok(AttributeChoices { events: found.events, parsers, attributes, draft })
     }
 
-    pub(super) fn source(&self, name: &str) -> Result<&SourceSpec> {
-        let unknown =
-            || refused(format!("there is no source `{name}`{}", Suggestion::nearest(name, self.file.sources.keys())));
-        self.file.sources.get(name).ok_or_else(unknown)
-    }
-
     /// The files of an arrival day, by default the newest that has any.
     pub(super) async fn raw_day(&self, source: &str, day: Option<Slot>) -> Result<(Option<Slot>, Vec<RawFile>)> {
         let days = self.source(source)?.list(&self.warehouse, &self.folder).await?.files.into_iter();
@@ -148,23 +142,14 @@ impl Project {
         found.ok_or_else(|| refused(format!("source `{source}` has no raw events{on_day}")))
     }
 
-    /// The actions of a source that are not retired.
-    fn definitions_of(&self, source: &str) -> impl Iterator<Item = (&str, ActionDefinition)> {
-        let live =
-            self.registry.action_names().filter(|name| self.file.actions.get(*name).is_none_or(|it| !it.retired));
-        let definitions =
-            live.filter_map(|name| Some((name, self.registry.definition(name, self.file.timezone).ok()?)));
-        definitions.filter(move |(_, definition)| definition.source == source)
-    }
-
     fn type_path(&self, source: &str) -> Option<String> {
-        let definitions = self.definitions_of(source).map(|(_, definition)| definition).collect_vec();
+        let definitions = self.live_actions_of(source).map(|(_, definition)| definition).collect_vec();
         icebrew_actions::type_path(definitions.iter()).cloned()
     }
 
     /// The actions of a source that name each event type.
     pub(crate) fn actions_by_type(&self, source: &str) -> std::collections::HashMap<String, Vec<String>> {
-        let definitions = self.definitions_of(source).collect_vec();
+        let definitions = self.live_actions_of(source).collect_vec();
         let path = icebrew_actions::type_path(definitions.iter().map(|(_, definition)| definition));
         let named = definitions.iter().flat_map(|(name, definition)| {
             let values = path.and_then(|path| definition.matches.get(path)).into_iter().flatten();

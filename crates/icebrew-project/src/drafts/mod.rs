@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use icebrew_actions::{Dedup, Literal, ParseStage, ParserSpec, Preview, StagedAction};
-use icebrew_core::{Slot, check_versioned_name, describe};
+use icebrew_core::{Slot, check_versioned_name, describe, split_version};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -159,12 +159,9 @@ impl Project {
 
 /// `name`, with or without a version, under the first version that is after all `taken` ones.
 fn next_version<'a>(name: &str, taken: impl Iterator<Item = &'a str>) -> String {
-    fn split(name: &str) -> (&str, u64) {
-        let versioned = name.rsplit_once("_v").and_then(|(stem, version)| Some((stem, version.parse::<u32>().ok()?)));
-        versioned.map_or((name, 0), |(stem, version)| (stem, version.into()))
-    }
-    let stem = split(name).0;
-    let last = taken.map(split).filter(|(other, _)| *other == stem).map(|(_, version)| version).max();
+    let stem = split_version(name).map_or(name, |(stem, _)| stem);
+    let versions = taken.filter_map(split_version).filter(|(other, _)| *other == stem);
+    let last = versions.map(|(_, version)| u64::from(version)).max();
     format!("{stem}_v{}", last.unwrap_or(0) + 1)
 }
 

@@ -1,6 +1,7 @@
 //! Removes people from all that a project stores, and keeps them out.
 
 mod cleaner;
+mod erased;
 mod reach;
 mod record;
 mod table;
@@ -13,13 +14,15 @@ use itertools::Itertools;
 use serde::Serialize;
 
 pub(crate) use self::cleaner::Cleaner;
+pub(crate) use self::erased::Erased;
 use self::reach::Reach;
 use self::record::Record;
-pub(crate) use self::record::{Erased, record_table};
+pub(crate) use self::record::record_table;
 pub use self::table::ErasedIn;
 use self::table::TableErasure;
 use crate::graph::{FEATURES, Graph};
 use crate::run::lock;
+use crate::state::Holds;
 use crate::{Progress, Project, ProjectError, Result};
 
 /// What an erasure did, or would do. It holds no id.
@@ -52,12 +55,14 @@ impl Project {
             }
         }
         check_ids(&ids, &graph, &tables)?;
-        // First, so that no run brings back what a crash leaves half erased.
-        if !dry_run && !ids.is_empty() {
-            Record::remember(self, &ids).await?;
-        }
-        let mut record = Record::read(self).await?;
-        record.add(&ids);
+        let record = if dry_run || ids.is_empty() {
+            let mut record = Record::read(self).await?;
+            record.add(&ids);
+            record
+        } else {
+            // First, so that no run brings back what a crash leaves half erased.
+            Record::remember(self, &ids).await?
+        };
         let erased = record.erased()?;
         if erased.0.is_empty() {
             return Err(ProjectError::InvalidRequest("name whom to erase, as in user_id=123".to_owned()));
@@ -90,7 +95,7 @@ impl Project {
         if !erasure.reaches(table) {
             // Lineage has shown that no id goes into such a set.
             let is_traced = self.file.features.get(&name.table).is_some_and(|set| {
-                name.namespace.ends_with(FEATURES) && !set.is_written() && !set.retired && set.python.is_none()
+                Holds::owner_of(name).namespace == FEATURES && !set.is_written() && !set.retired && set.python.is_none()
             });
             report.not_covered.extend((!is_traced).then(|| format!("`{name}`, which has no such column")));
         } else if !is_ours {
@@ -124,7 +129,7 @@ impl Project {
     }
 
     fn out_of_reach(&self) -> Vec<String> {
-        let of_sources = self.file.sources.iter().chain(&self.file.databases).map(|(name, source)| {
+        let of_sources = self.file.all_sources().map(|(name, source)| {
             let place = match (&source.path, &source.kafka, &source.table) {
                 (Some(path), ..) => format!("the raw files `{}`", self.masked(path)),
                 (_, Some(kafka), _) => format!("the topic `{}`", kafka.topic),

@@ -1,6 +1,6 @@
 //! Which columns of which tables hold people's ids.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use icebrew_features::Op;
 use icebrew_table::{Table, TableName};
@@ -9,6 +9,7 @@ use super::cleaner::IdColumns;
 use super::{Cleaner, Erased};
 use crate::graph::{ACTIONS, Graph, REJECTS};
 use crate::quality::results_table;
+use crate::state::Holds;
 use crate::{Project, Result};
 
 /// The columns that hold ids under other names: those that say whose a row is, and those that only mention people.
@@ -18,11 +19,17 @@ pub(super) struct Reach(BTreeMap<TableName, (IdColumns, IdColumns)>);
 impl Reach {
     pub(super) async fn of(project: &Project, graph: &Graph, erased: &Erased) -> Result<Self> {
         let mut reach = Self::default();
-        for (name, action) in project.action_definitions() {
-            let own = &mut reach.0.entry(TableName::new(ACTIONS, name)).or_default().0;
-            for identifier in erased.of_source(project, &action.source) {
-                let names = identifier.columns_in(&action).filter_map(|position| action.columns.get_index(position));
-                own.extend(names.map(|(name, _)| (name.to_lowercase(), identifier.ids.clone())));
+        let actions = project.registry.action_names().filter_map(|name| project.registry.action(name).ok());
+        // A retired action may name a source that is gone.
+        for source in actions.map(|action| action.pre_transform().source).collect::<BTreeSet<_>>() {
+            let identifiers = erased.of_source(project, &source);
+            for (name, action) in project.actions_of(&source) {
+                let own = &mut reach.0.entry(TableName::new(ACTIONS, name)).or_default().0;
+                for identifier in &identifiers {
+                    let names =
+                        identifier.columns_in(&action).filter_map(|position| action.columns.get_index(position));
+                    own.extend(names.map(|(name, _)| (name.to_lowercase(), identifier.ids.clone())));
+                }
             }
         }
         for (node, set) in graph.nodes.values().filter_map(|node| Some((node, node.set()?))) {
@@ -68,8 +75,7 @@ impl Reach {
         } else if *name == results_table() {
             Cleaner::CheckResults(erased.clone())
         } else {
-            let (removing, blanking) =
-                self.columns_of(&TableName::new(name.namespace.trim_start_matches("held_"), &name.table), erased);
+            let (removing, blanking) = self.columns_of(&Holds::owner_of(name), erased);
             Cleaner::Rows { removing, blanking }
         })
     }

@@ -1,19 +1,14 @@
 //! The ids that were erased, as hashes in a table of their own.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Int32Array, RecordBatch, StringArray, TimestampMicrosecondArray};
-use arrow::datatypes::DataType;
-use datafusion::dataframe::DataFrame;
-use datafusion::error::DataFusionError;
-use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
-use icebrew_actions::{ActionDefinition, Identifier, LineProbe};
+use arrow::array::{ArrayRef, Int32Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use icebrew_core::Fingerprint;
-use icebrew_table::{HashedIds, Layout, TableName, column, iceberg_schema};
+use icebrew_table::{HashedIds, Layout, Table, TableName, iceberg_schema};
 use itertools::Itertools;
 
-use super::Cleaner;
+use super::Erased;
 use crate::{Project, ProjectError, Result};
 
 pub(crate) fn record_table() -> TableName {
@@ -22,10 +17,6 @@ pub(crate) fn record_table() -> TableName {
 
 /// Of each row: how its hash is made.
 const FORMAT: i32 = 1;
-
-/// By the name of a column, in lower case.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Erased(pub(super) BTreeMap<String, HashedIds>);
 
 /// The stored rows.
 #[derive(Default)]
@@ -37,8 +28,12 @@ pub(super) struct Record {
 impl Record {
     pub(super) async fn read(project: &Project) -> Result<Self> {
         let Some(table) = project.warehouse.find(&record_table()).await? else { return Ok(Self::default()) };
+        Self::of(project, &table).await
+    }
+
+    async fn of(project: &Project, table: &Table) -> Result<Self> {
         let mut record = Self { salt: Fingerprint::of(&table.metadata().uuid().to_string()), ..Self::default() };
-        for batch in project.engine().read(&table)?.collect().await? {
+        for batch in project.engine().read(table)?.collect().await? {
             if batch.column_by_name("format").is_none_or(|all| **all != Int32Array::from_value(FORMAT, all.len())) {
                 return Err(damaged());
             }
@@ -49,16 +44,17 @@ impl Record {
         Ok(record)
     }
 
-    /// Stores the hashes of `ids`, each a column's name and a value.
-    pub(super) async fn remember(project: &Project, ids: &[(String, String)]) -> Result<()> {
+    /// Stores the hashes of `ids`, each a column's name and a value. Returns all that is then stored.
+    pub(super) async fn remember(project: &Project, ids: &[(String, String)]) -> Result<Self> {
         let layout =
             Layout { schema: iceberg_schema(&batch(&[])?.schema())?, partitioning: Vec::new(), sort: Vec::new() };
         let table = project.warehouse.table_for_writing(&record_table(), &layout).await?;
-        let new = Self::read(project).await?.add(ids);
+        let mut record = Self::of(project, &table).await?;
+        let new = record.add(ids);
         if !new.is_empty() {
             project.warehouse.append(&table, project.engine().session().read_batch(batch(&new)?)?).await?;
         }
-        Ok(())
+        Ok(record)
     }
 
     /// Returns the rows that are new.
@@ -88,67 +84,4 @@ fn batch(rows: &[(String, String)]) -> Result<RecordBatch> {
         ("name", Arc::new(StringArray::from_iter_values(rows.iter().map(|(name, _)| name)))),
         ("hash", Arc::new(StringArray::from_iter_values(rows.iter().map(|(_, hash)| hash)))),
     ])?)
-}
-
-impl Project {
-    /// Retired ones too, as far as their parsers are still there.
-    pub(super) fn action_definitions(&self) -> impl Iterator<Item = (&str, ActionDefinition)> {
-        self.registry
-            .action_names()
-            .filter_map(|name| Some((name, self.registry.definition(name, self.file.timezone).ok()?)))
-    }
-}
-
-impl Erased {
-    pub(crate) async fn load(project: &Project) -> Result<Self> {
-        Record::read(project).await?.erased()
-    }
-
-    /// With the attributes that the source's actions read under each name.
-    pub(crate) fn of_source(&self, project: &Project, source: &str) -> Vec<Identifier> {
-        let identifier = |(name, ids): (&String, &HashedIds)| {
-            let columns = project
-                .action_definitions()
-                .filter(|(_, action)| action.source == source)
-                .flat_map(|(_, action)| action.columns);
-            let attributes =
-                columns.filter(|(column, _)| column.eq_ignore_ascii_case(name)).map(|(_, attribute)| attribute);
-            Identifier {
-                name: name.clone(),
-                attributes: attributes.unique_by(Fingerprint::of).collect(),
-                ids: ids.clone(),
-            }
-        };
-        self.0.iter().map(identifier).collect()
-    }
-
-    pub(crate) fn probe(&self, project: &Project, source: &str) -> Result<LineProbe> {
-        Ok(LineProbe::new(&self.of_source(project, source), project.engine(), &project.registry)?)
-    }
-
-    /// It removes the rows in which a column of an id's name has that id.
-    pub(crate) fn rows_by_name(&self) -> Cleaner {
-        Cleaner::Rows { removing: self.0.clone().into_iter().collect(), blanking: Vec::new() }
-    }
-
-    /// What [`Erased::rows_by_name`] does, for a query.
-    pub(crate) fn filter(&self, mut rows: DataFrame) -> Result<DataFrame> {
-        for field in rows.schema().fields().clone().iter() {
-            let Some(ids) = self.0.get(&field.name().to_lowercase()).cloned() else { continue };
-            let is_kept = move |values: &[ColumnarValue]| {
-                let erased =
-                    ids.rows_in(&values[0].to_array(1)?).map_err(|error| DataFusionError::External(error.into()))?;
-                Ok(ColumnarValue::Array(Arc::new(BooleanArray::from(!&erased))))
-            };
-            let types = vec![field.data_type().clone()];
-            let is_kept =
-                create_udf("is_not_erased", types, DataType::Boolean, Volatility::Volatile, Arc::new(is_kept));
-            rows = rows.filter(is_kept.call(vec![column(field.name())]))?;
-        }
-        Ok(rows)
-    }
-
-    pub(super) fn is_mentioned_in(&self, text: &str) -> bool {
-        self.0.values().any(|ids| ids.is_mentioned_in(text, 1))
-    }
 }

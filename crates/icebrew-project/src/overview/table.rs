@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use datafusion::prelude::DataFrame;
 use iceberg::spec::Type;
-use icebrew_core::{ARRIVAL_DAY, Day, Span};
+use icebrew_core::{ARRIVAL_DAY, Day, Span, split_version};
 use icebrew_features::{ColumnLineage, DAY};
 use icebrew_table::{Table, TableName, column, day_literal, type_name};
 use itertools::Itertools;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::file::render::entry;
 use crate::graph::{ACTIONS, FEATURES, Graph, RAW, REJECTS};
-use crate::state::{TrainingSets, changes_between};
+use crate::state::{Holds, TrainingSets, changes_between};
 use crate::{DayState, DayStatus, Project, ProjectError, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -146,7 +146,7 @@ impl Project {
     pub fn sample_rows(&self, info: &TableInfo, day: Option<Day>, limit: usize) -> Result<DataFrame> {
         let invalid = |why: &str| ProjectError::InvalidRequest(format!("`{}` {why}", info.name));
         let rows = self.engine().read(info.table.as_ref().ok_or_else(|| invalid("is not built yet"))?)?;
-        let day_column = match info.name.namespace.trim_start_matches("held_") {
+        let day_column = match Holds::owner_of(&info.name).namespace.as_str() {
             RAW if info.last_day.is_some() => Some(ARRIVAL_DAY),
             ACTIONS | REJECTS => Some(ARRIVAL_DAY),
             FEATURES => Some(DAY),
@@ -203,8 +203,8 @@ impl TableInfo {
     /// All versions of this table among `tables`, oldest first.
     pub fn versions<'a>(&self, tables: &'a BTreeMap<TableName, Self>) -> Vec<&'a Self> {
         let split = |name: &'_ TableName| {
-            let (stem, version) = name.table.rsplit_once("_v")?;
-            Some((TableName::new(&name.namespace, stem), version.parse::<u32>().ok()?))
+            let (stem, version) = split_version(&name.table)?;
+            Some((TableName::new(&name.namespace, stem), version))
         };
         let own = split(&self.name).map(|(stem, _)| stem);
         let versions = tables.values().filter_map(|table| {

@@ -24,11 +24,12 @@ const LONGEST_WAIT: TimeDelta = TimeDelta::days(1);
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AlertSpec {
+    /// The name of a connection of kind `slack` or `webhook`.
     connection: String,
-    /// With none, all. The name of a source stands for its stream's share of bad input.
+    /// The suites to tell of; with none, all. The name of a source stands for its stream's share of bad input.
     #[serde(default)]
     suites: Vec<String>,
-    /// Whether to send what may hold values of rows.
+    /// Whether to send what may hold values of rows. By default, no.
     #[serde(default)]
     samples: bool,
 }

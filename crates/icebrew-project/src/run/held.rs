@@ -10,13 +10,24 @@ use icebrew_table::{Change, Layout, StoredFile, TableName, Warehouse};
 
 use super::publish::Draft;
 use super::{Days, Progress, Run, RunOptions};
+use crate::graph::{ACTIONS, FEATURES, RAW};
 use crate::quality::Waiver;
 use crate::state::Holds;
 use crate::{Project, ProjectError, Result, RunReport};
 
+const HELD: &str = "held_";
+
 /// Where the held-back rows of `table` are.
 pub fn held_table(table: &TableName) -> TableName {
-    TableName::new(format!("held_{}", table.namespace), &table.table)
+    TableName::new(format!("{HELD}{}", table.namespace), &table.table)
+}
+
+impl Holds {
+    /// Undoes [`held_table`]. Any other table is its own owner, a user's `held_stock.items` too.
+    pub(crate) fn owner_of(table: &TableName) -> TableName {
+        let built = table.namespace.strip_prefix(HELD).filter(|rest| [ACTIONS, FEATURES, RAW].contains(rest));
+        TableName::new(built.unwrap_or(&table.namespace), &table.table)
+    }
 }
 
 impl Project {

@@ -92,3 +92,11 @@ async fn a_number_is_erased_only_where_it_is_the_id_and_mistakes_are_refused() {
         assert!(erase(&shop, column, id, false).await.unwrap_err().contains(complaint));
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_that_is_only_named_like_a_set_is_reported_as_not_covered() {
+    let shop = Shop::new();
+    shop.sql("CREATE TABLE old_features.spend_v1 AS SELECT 'ann' AS buyer").await;
+    let not_covered = erase(&shop, "user", "ann", true).await.unwrap().not_covered;
+    assert!(not_covered.iter().any(|place| place.contains("old_features.spend_v1")), "{not_covered:?}");
+}

@@ -21,6 +21,7 @@ async fn mistakes_name_their_file_key_and_remedy() {
         ("actions.buy_v1.retired = true", "its input `actions.buy_v1` is retired"),
         ("sources.web.path = s3://bucket/raw", "in quotes"),
         ("timezone = \"Europe/Berln\"", "did you mean `Europe/Berlin`?"),
+        ("sources.db.postgres { connection = db, query = \"SELECT '{{ds}}'\" }", "`query` takes no {{ ds }}"),
         ("memory_limit = 512", "is not a size of at least"),
         ("features.spend_v1.from = \"features.spend_v1\"", "cycle"),
         ("features.spend_v1.aggregate.spend.windows = [12s]", "write whole days"),
@@ -56,5 +57,18 @@ async fn a_later_key_adds_to_a_definition_made_from_a_template() {
         );
         shop.run().await;
         assert_eq!(shop.sql(BUYS).await, "1", "{more}");
+    }
+}
+
+#[tokio::test]
+async fn the_logs_of_tasks_mask_the_logins_of_the_catalog_and_of_kafka() {
+    let shop = Shop::with(
+        r#"catalog { url = "http://catalog.invalid", oauth2 { client_id = me, client_secret = first }, headers.key = second }
+        sources.live.kafka { brokers = "kafka.invalid", topic = a, sasl { mechanism = PLAIN, username = me, password = third } }"#,
+    );
+    let local = icebrew_table::Warehouse::local(shop.0.path(), Default::default()).unwrap();
+    let secrets = std::sync::Arc::new(shop.open().await.with_warehouse(local)).pipeline().await.unwrap().secrets;
+    for secret in ["first", "second", "third"] {
+        assert!(secrets.contains(&secret.into()), "{secret}");
     }
 }

@@ -80,3 +80,16 @@ async fn any_table_takes_a_keep_and_one_that_a_window_outlasts_is_refused() {
     assert_eq!(maintain(&shop, false).await, "shop.log 1");
     assert_eq!(shop.sql("SELECT at FROM shop.log ORDER BY 1").await, "2026-01-06T00:00:00, null");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_users_namespace_that_starts_with_held_has_its_own_keep() {
+    let shop = Shop::new();
+    for table in ["stock.a", "held_stock.a", "held_stock.b"] {
+        shop.sql(&format!("CREATE TABLE {table} PARTITIONED BY (at) AS SELECT DATE '2026-01-05' AS at")).await;
+    }
+    shop.define(&format!(
+        r#"tables {{ "stock.a" {{ keep = {0} }}, "held_stock.b" {{ keep = {0} }} }}"#,
+        keeping_from(6)
+    ));
+    assert_eq!(maintain(&shop, false).await, "held_stock.b 1, stock.a 1");
+}
