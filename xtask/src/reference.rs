@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use syn::{Attribute, Expr, Fields, GenericArgument, Item, Lit, LitStr, Meta, PathArguments, Type};
+use anyhow::{Context, Result, bail, ensure};
+use syn::{Attribute, Expr, Field, Fields, GenericArgument, Item, Lit, LitStr, Meta, PathArguments, Type};
 
 use crate::Workspace;
 
@@ -54,10 +54,13 @@ fn help(icebrew: &Path, words: &[&str]) -> Result<String> {
 }
 
 fn keys(root: &Path) -> Result<String> {
+    let is_read =
+        |field: &&Field| ["skip", "skip_deserializing"].iter().all(|skip| serde(&field.attrs, skip).is_none());
     let mut types = BTreeMap::new();
     read_types(&root.join("crates"), &mut types)?;
     let (mut page, mut sections, mut shown) =
         (String::new(), VecDeque::from([(String::new(), "ProjectFile".to_owned())]), BTreeMap::new());
+    let mut without_text = Vec::new();
     while let Some((path, name)) = sections.pop_front() {
         let Some(Item::Struct(section)) = types.get(&name) else { continue };
         page += &format!("\n## {}\n\n", if path.is_empty() { "The top level".to_owned() } else { format!("`{path}`") });
@@ -66,15 +69,23 @@ fn keys(root: &Path) -> Result<String> {
             continue;
         }
         page += "| Key | Takes | Meaning |\n| --- | --- | --- |\n";
-        for field in section.fields.iter().filter(|field| serde(&field.attrs, "skip").is_none()) {
+        for field in section.fields.iter().filter(is_read) {
             let key = serde(&field.attrs, "rename")
                 .or(field.ident.as_ref().map(ToString::to_string))
                 .context("a field has no name")?;
-            let takes = describe(&field.ty, format!("{path}.{key}").trim_start_matches('.'), &types, &mut sections);
-            page += &format!("| `{key}` | {takes} | {} |\n", doc(&field.attrs).replace('|', "\\|"));
+            let takes = match serde(&field.attrs, "deserialize_with") {
+                Some(function) => read_by(&function)?.to_owned(),
+                None => describe(&field.ty, format!("{path}.{key}").trim_start_matches('.'), &types, &mut sections),
+            };
+            ensure!(!takes.is_empty(), "say in xtask/src/reference.rs what `{name}.{key}` takes");
+            let meaning = doc(&field.attrs).replace('|', "\\|");
+            without_text.extend(meaning.is_empty().then(|| format!("{name}.{key}")));
+            let alias = serde(&field.attrs, "alias").map(|alias| format!(" or `{alias}`")).unwrap_or_default();
+            page += &format!("| `{key}`{alias} | {takes} | {meaning} |\n");
         }
         shown.insert(name, path);
     }
+    ensure!(without_text.is_empty(), "these keys of the project file need a doc comment: {}", without_text.join(", "));
     Ok(page)
 }
 
@@ -86,6 +97,12 @@ fn read_types(folder: &Path, types: &mut BTreeMap<String, Item>) -> Result<()> {
             read_types(&path, types)?;
         } else if path.extension().is_some_and(|extension| extension == "rs") {
             for item in syn::parse_file(&std::fs::read_to_string(&path)?)?.items {
+                let item = match item {
+                    Item::Macro(call) if call.mac.path.is_ident("task_keys") => {
+                        syn::parse_str(&format!("#[serde(deny_unknown_fields)] struct Task {{ {} }}", call.mac.tokens))?
+                    }
+                    other => other,
+                };
                 let name = match &item {
                     Item::Struct(it) if serde(&it.attrs, "deny_unknown_fields").is_some() => &it.ident,
                     Item::Enum(it)
@@ -111,7 +128,10 @@ fn describe(
     sections: &mut VecDeque<(String, String)>,
 ) -> String {
     let Some(last) = (if let Type::Path(named) = of { named.path.segments.last() } else { None }) else {
-        return String::new();
+        return match of {
+            Type::Array(pair) => format!("a pair, each {}", describe(&pair.elem, path, types, sections)),
+            _ => String::new(),
+        };
     };
     let inner = if let PathArguments::AngleBracketed(all) = &last.arguments { all.args.last() } else { None };
     let mut within = |path: &str| match inner {
@@ -140,9 +160,23 @@ fn describe(
         ("Span" | "Length" | "Every", _) => "a length of time".to_owned(),
         ("Names", _) => "a name, or a list of them".to_owned(),
         ("Slot", _) => "a day".to_owned(),
+        ("Zone", _) => "a time zone".to_owned(),
+        ("NaiveTime", _) => "a time of day".to_owned(),
+        ("ValueType", _) => "a type".to_owned(),
+        ("PythonFunction", _) => "a Python function".to_owned(),
         _ if name.starts_with(char::is_lowercase) || name.starts_with("NonZero") => "a number".to_owned(),
         _ => format!("a {}", snake_case(&name, ' ')),
     }
+}
+
+/// What a key takes that is read by a function of its own, as its type does not tell.
+fn read_by(function: &str) -> Result<&'static str> {
+    Ok(match function {
+        "memory_limit" => "a size, such as `4GiB`",
+        "text_or_list" => "text, or a list of texts",
+        "crate::json::one_or_more_literals" => "paths, each with a value or a list of them",
+        _ => bail!("say in xtask/src/reference.rs what a key takes that `{function}` reads"),
+    })
 }
 
 fn snake_case(name: &str, separator: char) -> String {
