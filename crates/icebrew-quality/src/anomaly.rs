@@ -11,17 +11,19 @@ const LEAST_FOR_SPREAD: usize = 5;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Anomaly {
+    /// How earlier days give the bounds.
     pub strategy: Strategy,
-    /// For an absolute change, a difference. For a relative one, a ratio such as 0.8.
+    /// The largest fall: for an absolute change a difference, and for a relative one a ratio such as 0.8.
     #[serde(alias = "max_decrease")]
     pub max_rate_decrease: Option<f64>,
+    /// The largest rise: a difference, or a ratio such as 1.2.
     #[serde(alias = "max_increase")]
     pub max_rate_increase: Option<f64>,
-    /// A change is from the latest day that lies a multiple of this many days back. For Holt-Winters it is the season.
+    /// A change is from a multiple of this many days back, by default 1. For Holt-Winters, the season, by default 7.
     pub period: Option<u16>,
     /// How many standard deviations are normal. By default 3.
     pub deviations: Option<f64>,
-    /// How far back to look. By default 90 days.
+    /// How far back to look. By default 90 days, or three periods if that is more.
     pub days: Option<u16>,
 }
 
@@ -72,7 +74,7 @@ impl Anomaly {
         self.period.map_or(default, usize::from)
     }
 
-    pub(crate) fn least_history(&self) -> usize {
+    fn least_history(&self) -> usize {
         match self.strategy {
             Strategy::AbsoluteChange | Strategy::RelativeRateOfChange => 1,
             Strategy::BatchNormal | Strategy::OnlineNormal => LEAST_FOR_SPREAD,

@@ -6,7 +6,7 @@ use datafusion::prelude::DataFrame;
 use icebrew_core::{Day, Slot, Zone};
 use itertools::Itertools;
 
-use crate::results::stored_results;
+use crate::stored::stored_results;
 use crate::{CheckResult, Result, Status};
 
 /// Each day's latest value, or `Err` if that did not pass.

@@ -3,17 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray};
-use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
-use datafusion::functions::expr_fn::{character_length, get_field, isnan};
-use datafusion::logical_expr::{ColumnarValue, Expr, Operator, Volatility, binary_expr, cast, create_udf, lit, when};
-use datafusion::scalar::ScalarValue;
-use icebrew_core::Suggestion;
-use icebrew_table::{Engine, column, timestamp_type};
+use arrow::datatypes::{DataType, Schema};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::functions::expr_fn::isnan;
+use datafusion::logical_expr::{ColumnarValue, Expr, Operator, Volatility, binary_expr, create_udf, lit};
+use icebrew_table::Engine;
 use itertools::Itertools;
 
-use crate::spec::text_of;
+use crate::named::Named;
 use crate::state::Kind;
-use crate::{Constraint, Metric, QualityError, Result, invalid};
+use crate::{Constraint, Metric, Result, invalid};
 
 /// A state to keep of some values of some rows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,108 +20,6 @@ pub(crate) struct Probe {
     pub(crate) kind: Kind,
     pub(crate) values: Vec<Expr>,
     pub(crate) filter: Option<Expr>,
-}
-
-/// A column, or a member of a struct.
-#[derive(Clone)]
-pub(crate) struct Named {
-    pub(crate) name: String,
-    pub(crate) value: Expr,
-    pub(crate) data_type: DataType,
-}
-
-impl Named {
-    /// A column of that very name comes before one in another letter case, and both before a path through structs.
-    pub(crate) fn find(schema: &Schema, name: &str) -> Result<Self> {
-        fn among<'a>(fields: &'a Fields, name: &str) -> Result<&'a Field> {
-            let alike = fields
-                .iter()
-                .filter(|field| field.name().eq_ignore_ascii_case(name))
-                .max_by_key(|field| field.name() == name);
-            let nearest = || Suggestion::nearest(name, fields.iter().map(|field| field.name()));
-            alike
-                .map(AsRef::as_ref)
-                .ok_or_else(|| QualityError::UnknownColumn { column: name.to_owned(), nearest: nearest() })
-        }
-        match (among(schema.fields(), name), name.rsplit_once('.')) {
-            (Err(_), Some((parent, member))) => match Self::find(schema, parent)? {
-                ref parent @ Self { data_type: DataType::Struct(ref members), .. } => {
-                    parent.member(among(members, member)?)
-                }
-                _ => invalid(format!("`{parent}` is no struct, so it has no `{member}`")),
-            },
-            (field, _) => field.map(Self::of),
-        }
-    }
-
-    pub(crate) fn of(field: &Field) -> Self {
-        Self { name: field.name().clone(), value: column(field.name()), data_type: field.data_type().clone() }
-    }
-
-    /// It is null wherever its struct is.
-    pub(crate) fn member(&self, field: &Field) -> Result<Self> {
-        let value =
-            when(self.value.clone().is_not_null(), get_field(self.value.clone(), field.name().as_str())).end()?;
-        Ok(Self { name: format!("{}.{}", self.name, field.name()), value, data_type: field.data_type().clone() })
-    }
-
-    fn plain_type(&self) -> &DataType {
-        if let DataType::Dictionary(_, plain) = &self.data_type { plain } else { &self.data_type }
-    }
-
-    pub(crate) fn is_numeric(&self) -> bool {
-        self.plain_type().is_numeric()
-    }
-
-    pub(crate) fn is_text(&self) -> bool {
-        self.plain_type().is_string()
-    }
-
-    /// `value`, if the column holds what it needs, or only nulls.
-    fn holding(&self, is_right: bool, what: &str, value: Expr) -> Result<Expr> {
-        if is_right || self.data_type.is_null() {
-            Ok(value)
-        } else {
-            invalid(format!("`{}` holds {}, not {what}", self.name, self.data_type))
-        }
-    }
-
-    pub(crate) fn number(&self) -> Result<Expr> {
-        self.holding(self.is_numeric(), "numbers", cast(self.value.clone(), DataType::Float64))
-    }
-
-    fn text(&self) -> Result<Expr> {
-        self.holding(self.is_text(), "text", cast(self.value.clone(), DataType::Utf8View))
-    }
-
-    pub(crate) fn length(&self) -> Result<Expr> {
-        Ok(cast(character_length(self.text()?), DataType::Float64))
-    }
-
-    /// In seconds after the epoch.
-    pub(crate) fn time(&self, engine: &Engine) -> Result<Expr> {
-        let value = match self.data_type {
-            DataType::Date32 | DataType::Date64 => {
-                cast(self.value.clone(), DataType::Timestamp(TimeUnit::Microsecond, None))
-            }
-            _ => self.value.clone(),
-        };
-        let micros = cast(cast(cast(value, timestamp_type(engine.zone())), DataType::Int64), DataType::Float64);
-        self.holding(self.is_time() || self.is_text(), "times", micros / lit(1e6))
-    }
-
-    pub(crate) fn is_time(&self) -> bool {
-        matches!(self.data_type, DataType::Timestamp(..) | DataType::Date32 | DataType::Date64)
-    }
-
-    fn literal(&self, value: &serde_json::Value) -> Result<Expr> {
-        let typed = ScalarValue::from(text_of(value)).cast_to(if self.data_type.is_null() {
-            &DataType::Utf8
-        } else {
-            self.plain_type()
-        });
-        typed.map(lit).or_else(|_| invalid(format!("{value} is no value that `{}` can hold", self.name)))
-    }
 }
 
 /// A constraint, resolved against the columns of some rows.
@@ -245,7 +142,6 @@ fn unless_nan(floats: Vec<Expr>, condition: Expr) -> Result<Expr> {
 
 /// The columns and members of structs in `condition` that hold floats.
 fn floats_in(engine: &Engine, condition: &Expr, schema: &Schema) -> Result<Vec<Expr>> {
-    use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
     let mut floats = Vec::new();
     condition.apply(|part| {
         let is_named =
@@ -282,8 +178,20 @@ fn matches(text: Expr, pattern: &str) -> Result<Expr> {
 }
 
 impl Probe {
-    /// Equal for probes that give equal states of equal rows.
+    /// Equal only for probes that give equal states of equal rows.
     pub(crate) fn identity(&self) -> String {
-        format!("{:?}({}) where {}", self.kind, self.values.iter().join(", "), self.filter.iter().join(""))
+        let [values, filter] =
+            [&self.values[..], self.filter.as_slice()].map(|all| all.iter().map(exact_text).join(", "));
+        format!("{:?}({values}) where {filter}", self.kind)
     }
+}
+
+/// DataFusion prints `NOT (a AND b)` as it does `(NOT a) AND b`, so the shape of the tree goes with the text.
+fn exact_text(expression: &Expr) -> String {
+    let mut text = expression.to_string();
+    let _ = expression.apply(|part| {
+        text.extend([" ", part.variant_name()]);
+        Ok(TreeNodeRecursion::Continue)
+    });
+    text
 }

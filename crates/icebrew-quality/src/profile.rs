@@ -7,8 +7,8 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::checker::sql_type;
-use crate::probe::{Named, Probe};
+use crate::named::Named;
+use crate::probe::Probe;
 use crate::scan::measure;
 use crate::state::{Extremes, Kind, State};
 use crate::value::most_frequent;
@@ -58,11 +58,8 @@ impl Checker<'_> {
         let outcomes = measure(self.engine, rows, &[], &probes.iter().flatten().collect_vec()).await?;
         let mut profile = Profile { rows: 0, columns: Vec::new() };
         for (column, probes) in columns.iter().zip(&probes) {
-            let mut own = ColumnProfile {
-                name: column.name.clone(),
-                data_type: sql_type(&column.data_type),
-                ..ColumnProfile::default()
-            };
+            let mut own =
+                ColumnProfile { name: column.name.clone(), data_type: column.sql_type(), ..ColumnProfile::default() };
             for state in probes.iter().filter_map(|probe| outcomes[&probe.identity()].as_ref().ok()) {
                 match state {
                     State::Hits(counts) => {

@@ -10,6 +10,7 @@ use iceberg::spec::{DataFile, PrimitiveLiteral, PrimitiveType};
 use icebrew_core::{Fingerprint, Slot};
 use icebrew_metadata::RECORDS_FOLDER;
 use icebrew_table::{ContentToken, Engine, LiveFile, StoredFile, Table};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::probe::Probe;
@@ -116,6 +117,11 @@ impl Rows {
 
     pub fn day(&self) -> Option<Slot> {
         self.day
+    }
+
+    /// The first and last, among its parts too.
+    pub(crate) fn days(&self) -> Option<(Slot, Slot)> {
+        self.parts.iter().chain([self]).filter_map(|rows| rows.day).minmax().into_option()
     }
 
     pub(crate) async fn load_states(&self, engine: &Engine) -> HashMap<String, State> {

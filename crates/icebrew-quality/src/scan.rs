@@ -17,9 +17,9 @@ use itertools::Itertools;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-use crate::probe::Probe;
+use crate::probe::{Plan, Probe};
 use crate::state::State;
-use crate::{Constraint, Result, Rows, remote};
+use crate::{Constraint, QualityError, Result, Rows, remote};
 
 /// A probe's state, or why it has none.
 pub(crate) type Outcome = Result<State, String>;
@@ -44,6 +44,13 @@ pub(crate) async fn measure(
         }
     }
     Ok(all)
+}
+
+pub(crate) fn states_of<'a>(plan: &Plan, outcomes: &'a Outcomes) -> Result<Vec<&'a State>> {
+    plan.probes
+        .iter()
+        .map(|probe| outcomes[&probe.identity()].as_ref().map_err(|problem| QualityError::Invalid(problem.clone())))
+        .collect()
 }
 
 fn merged(a: Outcome, b: Outcome) -> Outcome {

@@ -8,7 +8,8 @@ use icebrew_table::column;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::results::{Stored, each_stored, number_or_text};
+use crate::results::number_or_text;
+use crate::stored::{Stored, each_stored};
 use crate::{Level, Metric, Result, Status};
 
 #[derive(Clone, Debug, Serialize)]

@@ -13,12 +13,17 @@ use crate::{Anomaly, Metric, Result, invalid};
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Suite {
+    /// The table to check.
     pub table: Option<TableName>,
+    /// In place of `table`: a Parquet, CSV, TSV or JSON Lines file.
     pub file: Option<String>,
     /// For a table that is no action table or feature set: the column by whose days to judge it.
     pub time: Option<String>,
+    /// By default `error`, which holds a failing day back. `warning` only reports.
     pub level: Level,
+    /// Each is measured and judged by itself.
     pub constraints: Vec<Constraint>,
+    /// Shown in the catalog.
     pub description: Option<String>,
 }
 
@@ -35,35 +40,50 @@ pub enum Level {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Constraint {
+    /// What is measured.
     pub metric: Metric,
-    /// A member of a struct is written `a.b`.
+    /// The measured column. A member of a struct is written `a.b`.
     pub column: Option<String>,
+    /// For a metric of several columns.
     #[serde(default)]
     pub columns: Vec<String>,
+    /// For `compliance`: SQL that must be true of a row.
     pub predicate: Option<String>,
+    /// For `pattern_match`: a regular expression that must match somewhere in the text.
     pub pattern: Option<String>,
+    /// For `exact_quantile` and `approx_quantile`: from 0 to 1.
     pub quantile: Option<f64>,
+    /// For `data_type`: what values must read as. By default, the most common type.
     #[serde(rename = "type")]
     pub text_type: Option<TextType>,
+    /// For `histogram`: the value whose share is measured.
     pub value: Option<Value>,
+    /// For `is_contained_in`: the allowed values.
     pub values: Option<Vec<Value>>,
+    /// In place of `values`: `[low, high]`, both included.
     pub range: Option<[f64; 2]>,
-    /// Types by column, as SQL names them.
+    /// For `schema`: types by column, as SQL names them.
     pub expect: Option<IndexMap<String, String>>,
-    /// The other table, and its columns if their names differ.
+    /// For `references` and `row_count_match`: the other table.
     pub table: Option<TableName>,
+    /// For `references`: the other table's columns, if their names differ.
     pub to: Option<Vec<String>>,
-    /// How many earlier days to compare with.
+    /// For `distribution_drift`: how many earlier days to compare with. By default 7.
     pub days: Option<u16>,
+    /// For `custom_sql`: a query that gives one number. The judged rows are the table `rows`.
     pub sql: Option<String>,
     /// Only rows for which this is true are measured.
     #[serde(rename = "where")]
     pub filter: Option<String>,
+    /// The lowest value that passes.
     pub min: Option<f64>,
+    /// The highest value that passes.
     pub max: Option<f64>,
+    /// The only value that passes. An assertion such as `is_unique` with no bound must equal 1.
     pub equals: Option<f64>,
     /// The `max` of `freshness`, as a length of time.
     pub max_age: Option<Span>,
+    /// Takes bounds from the earlier days that passed.
     pub anomaly: Option<Anomaly>,
 }
 
@@ -188,6 +208,8 @@ impl Constraint {
             "needs either `values` or `range`".to_owned()
         } else if self.quantile.is_some_and(|share| !(0.0..=1.0).contains(&share)) {
             "needs a `quantile` from 0 to 1".to_owned()
+        } else if self.days == Some(0) {
+            "needs `days` above 0".to_owned()
         } else if self.to.as_ref().is_some_and(|to| to.len() != self.column_names().count()) {
             "needs as many columns in `to` as in `columns`".to_owned()
         } else if [self.min, self.max, self.equals].into_iter().flatten().any(f64::is_nan) || bounds.min > bounds.max {

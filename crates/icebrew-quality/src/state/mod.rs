@@ -34,7 +34,7 @@ pub(crate) enum Kind {
     Labels,
     /// Of the values of all columns together.
     Keys,
-    /// Of the first column, weighted by whether the second is true.
+    /// Of all columns but the last, weighted by whether that is true.
     WeightedKeys,
     /// Of numbers, in a form that keeps their order.
     Numbers,

@@ -51,10 +51,10 @@ impl Distinct {
 pub(crate) struct Quantiles(HashMap<u32, Bucket, ahash::RandomState>);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Bucket {
-    pub(crate) count: u64,
-    pub(crate) min: f64,
-    pub(crate) max: f64,
+struct Bucket {
+    count: u64,
+    min: f64,
+    max: f64,
 }
 
 impl Quantiles {
@@ -74,7 +74,7 @@ impl Quantiles {
     }
 
     /// In order, with NaN last.
-    pub(crate) fn buckets(&self) -> Vec<Bucket> {
+    fn buckets(&self) -> Vec<Bucket> {
         self.0.iter().sorted_by_key(|(place, _)| **place).map(|(_, bucket)| *bucket).collect()
     }
 

@@ -81,6 +81,25 @@ async fn a_broken_constraint_is_reported_and_stops_no_other() {
 }
 
 #[tokio::test]
+async fn conditions_that_differ_only_in_parentheses_are_measured_apart() {
+    let constraints = json!([
+        { "metric": "compliance", "predicate": "NOT (value > 0 AND value < 3)", "min": 0 },
+        { "metric": "compliance", "predicate": "NOT value > 0 AND value < 3", "min": 0 },
+        { "metric": "size", "where": "value - (2 - 1) > 0", "min": 0 },
+        { "metric": "size", "where": "value - 2 - 1 > 0", "min": 0 },
+    ]);
+    let values = [0.5, 0.25, 2.0, 0.0].map(|value| (Status::Passed, Some(value)));
+    assert_eq!(judge("SELECT * FROM range(4)", constraints).await, values);
+}
+
+#[test]
+fn drift_against_no_days_is_refused() {
+    let drift = json!({ "metric": "distribution_drift", "column": "a", "days": 0, "max": 0.1 });
+    let suite: Suite = serde_json::from_value(json!({ "file": "rows", "constraints": [drift] })).unwrap();
+    assert!(suite.check().unwrap_err().to_string().contains("`days` above 0"));
+}
+
+#[tokio::test]
 async fn nan_is_a_failure_however_a_bound_is_phrased() {
     let constraints = json!([
         { "metric": "maximum", "column": "odd", "max": 12 },
