@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use icebrew_actions::KafkaSpec;
@@ -39,7 +39,15 @@ const USUAL: [(&str, &str); 7] = [
 
 /// librdkafka tells why a connection failed only here, while requests just time out.
 #[derive(Default)]
-pub(crate) struct Troubles(Mutex<Option<(Option<RDKafkaErrorCode>, String)>>);
+pub(crate) struct Troubles(Mutex<Option<Trouble>>);
+
+type Trouble = (Option<RDKafkaErrorCode>, String);
+
+impl Troubles {
+    fn last(&self) -> MutexGuard<'_, Option<Trouble>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 impl ClientContext for Troubles {
     fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
@@ -47,7 +55,7 @@ impl ClientContext for Troubles {
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code();
         if code != Some(RDKafkaErrorCode::AllBrokersDown) {
-            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((code, reason.to_owned()));
+            *self.last() = Some((code, reason.to_owned()));
         }
     }
 }
@@ -167,21 +175,14 @@ impl Broker {
         self.survey().or_else(|error| {
             // Polling hands over the reasons.
             (0..100).for_each(|_| drop(self.consumer.poll(Duration::ZERO)));
-            let code = self
-                .consumer
-                .context()
-                .0
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .as_ref()
-                .map(|(code, _)| *code);
-            code.flatten().map_or(Err(error), |code| Err(self.explain(KafkaError::Global(code))))
+            let code = self.consumer.context().last().as_ref().and_then(|(code, _)| *code);
+            code.map_or(Err(error), |code| Err(self.explain(KafkaError::Global(code))))
         })
     }
 
     pub(crate) fn explain(&self, error: KafkaError) -> StreamError {
         use RDKafkaErrorCode::*;
-        let trouble = self.consumer.context().0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let trouble = self.consumer.context().last().take();
         let code = error.rdkafka_error_code();
         let problem = match (code, trouble) {
             (Some(UnknownTopicOrPartition | UnknownTopic), _) => "there is no such topic".to_owned(),

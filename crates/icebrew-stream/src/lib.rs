@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod broker;
+mod landing;
 mod meter;
 mod reader;
 mod stream;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use icebrew_actions::LineCounts;
 use icebrew_hooks::{Gauge, HookError, exposition};
-use icebrew_project::Watch;
+use icebrew_project::{CheckResult, Watch};
 use serde::Serialize;
 
 /// Counts are since the stream began.
@@ -53,13 +53,12 @@ impl Meter {
         report.messages += messages as u64;
         report.pace = report.pace.map(|(since, _)| (Instant::now(), messages as f64 / since.elapsed().as_secs_f64()));
         (report.lag, report.lines, report.rejected) = (lag, watch.lines, watch.rejected);
-        let labels = |result: &'_ icebrew_project::CheckResult| {
+        let labels = |result: &CheckResult| {
             [&report.source, &result.suite, &result.subject, &result.measure].map(String::clone).into()
         };
         let verdicts = watch.vigil.verdicts().map(|result| (labels(result), f64::from(result.has_passed()))).collect();
         report.verdicts = verdicts;
-        report.failing =
-            watch.vigil.verdicts().filter(|result| !result.has_passed()).map(crate::stream::verdict_text).collect();
+        report.failing = watch.vigil.verdicts().filter(|result| !result.has_passed()).map(verdict_text).collect();
         report.failing.sort();
     }
 
@@ -106,4 +105,8 @@ impl Meter {
             },
         ])
     }
+}
+
+pub(crate) fn verdict_text(result: &CheckResult) -> String {
+    format!("`{}` on {}: {}", result.suite, result.subject, result.message.as_deref().unwrap_or_default())
 }
