@@ -77,6 +77,11 @@ impl Ballista {
     }
 
     /// Keeps a job from waiting for ever, and returns if it has no executors left.
+    ///
+    /// Ballista 54 resets a lost executor's tasks, but offers tasks only when a job comes, a task ends or an executor
+    /// joins. If the others are idle, none of that happens, so this sends an empty job: `revive_offers` is private.
+    /// Executors that pull their tasks need no prompt, but they fall silent while all their slots are busy, and a
+    /// long task would then have them taken for lost.
     async fn watch(&self, config: &SessionConfig) -> TableError {
         let mut misses = 0;
         loop {
@@ -85,7 +90,6 @@ impl Ballista {
                 Err(error) if misses == PATIENCE => return error,
                 Err(_) => misses += 1,
                 Ok(_) => {
-                    // Ballista hands out a lost executor's tasks only when something else happens, such as a new job.
                     let nothing = Arc::new(EmptyExec::new(Schema::empty().into()));
                     let _ = tokio::time::timeout(COUNT_EVERY, self.submit(nothing, config.clone())).await;
                     misses = 0;
