@@ -12,10 +12,14 @@ use crate::{HookError, Result};
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Connection {
+    /// What it reaches, which decides the other keys.
     pub kind: ConnectionKind,
+    /// The server's address. For `storage`, a bucket or folder.
     pub url: Secret,
+    /// Sent with each request of `slack`, `webhook` and `http`.
     #[serde(default)]
     pub headers: IndexMap<String, Secret>,
+    /// For `postgres` and `redshift`, in place of one in the URL.
     pub password: Option<Secret>,
     /// The role with which Redshift reads S3. By default, the cluster's own.
     pub iam_role: Option<String>,
@@ -23,6 +27,7 @@ pub struct Connection {
     pub key_file: Option<PathBuf>,
     /// The host keys to accept. By default, the user's.
     pub known_hosts: Option<PathBuf>,
+    /// For the kind `storage`: its endpoint and credentials. It does not take the project's.
     pub storage: Option<Box<StorageSettings>>,
 }
 
