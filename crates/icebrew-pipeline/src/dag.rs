@@ -14,22 +14,27 @@ use crate::{Schedule, Task, Timetable};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Dag {
+    /// Shown in the catalog, and in Airflow.
     pub description: Option<String>,
-    /// With none, it runs only when asked to, by days.
+    /// Five cron fields, or a preset such as `@daily`. With none, it runs only when asked to, by days.
     pub schedule: Option<Schedule>,
-    /// By default, the pipeline's.
+    /// Of the schedule and of `ds`. By default, the project's or pipeline's.
     pub timezone: Option<Zone>,
-    /// The first and last day on which a scheduled interval starts.
+    /// The first day on which a scheduled interval starts.
     #[serde(alias = "start_date")]
     pub start: Option<Day>,
+    /// The last day on which one starts.
     #[serde(alias = "end_date")]
     pub end: Option<Day>,
     /// Runs every interval since `start`, and not only the last.
     pub catchup: bool,
+    /// How many runs may be under way, among all schedulers. By default 16.
     pub max_active_runs: NonZeroU32,
+    /// Values for templates, as `params.NAME`.
     pub params: Map<String, Value>,
     /// Options for each task whose kind has them.
     pub default_args: Task,
+    /// By id. Each has one kind, such as `bash` or `run`, and its options.
     pub tasks: IndexMap<String, Task>,
 }
 
@@ -90,6 +95,11 @@ impl Dag {
     pub fn position(&self, id: &str) -> Result<usize, String> {
         let unknown = || format!("there is no task `{id}`{}", Suggestion::nearest(id, self.tasks.keys()));
         self.tasks.get_index_of(id).ok_or_else(unknown)
+    }
+
+    /// Each task with its id, after its upstream ones. There are none if they form a cycle.
+    pub fn tasks_in_order(&self) -> impl Iterator<Item = (&String, &Task)> {
+        self.order().unwrap_or_default().into_iter().filter_map(|position| self.tasks.get_index(position))
     }
 
     /// The positions of the tasks, each after its upstream ones. An error names a cycle.

@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use crate::values::children;
 use crate::{Dag, Interval, Kind, PipelineError, Quoting, Result, Tables, Task, Variables};
 
 #[derive(Clone)]
@@ -112,7 +113,7 @@ impl Pipeline {
         match kind {
             Kind::Python(function) | Kind::WaitForPython(function) => {
                 ensure(
-                    function.split(':').filter(|part| !part.is_empty()).count() == 2,
+                    function.split(':').map(str::is_empty).eq([false, false]),
                     &own,
                     "write it as \"module:function\"",
                 )?;
@@ -145,9 +146,7 @@ fn check_templates(name: &str, dag: &Dag, id: &str, task: &Task) -> Result<(), F
     let Value::Object(options) = json!(task) else { return Ok(()) };
     let mut unvisited = options.iter().collect_vec();
     while let Some((key, value)) = unvisited.pop() {
-        let inner =
-            value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|all| all.values()));
-        unvisited.extend(inner.map(|value| (key, value)));
+        unvisited.extend(children(value).map(|value| (key, value)));
         let Some(template) = value.as_str().filter(|text| text.contains('{')) else { continue };
         let pulled = Arc::new(Mutex::new(Vec::new()));
         let noted = Arc::clone(&pulled);

@@ -75,14 +75,18 @@ pub(crate) async fn execute(mut command: Command, input: Option<&[u8]>, context:
     Ok(Exit { code: status.code(), last_line, last_complaint })
 }
 
-/// Returns the last line.
+/// Returns the last line, or of one that is too long its start, which no XCom holds either.
 async fn copy_lines(output: Option<impl AsyncRead + Unpin>, log: &Log) -> std::io::Result<String> {
     let Some(mut output) = output.map(BufReader::new) else { return Ok(String::new()) };
-    let (mut line, mut last) = (Vec::new(), String::new());
-    while (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await? > 0 {
-        last = String::from_utf8_lossy(line.trim_ascii_end()).into_owned();
-        log.line(&last);
-        line.clear();
+    let (mut piece, mut last, mut starts_line) = (Vec::new(), String::new(), true);
+    while (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut piece).await? > 0 {
+        let text = String::from_utf8_lossy(piece.trim_ascii_end()).into_owned();
+        log.line(&text);
+        if starts_line {
+            last = text;
+        }
+        starts_line = piece.ends_with(b"\n");
+        piece.clear();
     }
     Ok(last)
 }

@@ -1,6 +1,7 @@
 //! Cron ticks in a time zone, and the data intervals between them.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use chrono::{NaiveDateTime, TimeDelta};
@@ -84,6 +85,12 @@ impl Timetable {
     /// The intervals that start on these days.
     pub fn on_days(&self, first: Day, last: Day) -> impl Iterator<Item = Interval> {
         self.starting_at(self.start_of(first)).take_while(move |interval| interval.start < self.start_of(last + 1))
+    }
+
+    /// The instants at which intervals of these days can start. A side with no day is open.
+    pub fn starts(&self, first: Option<Day>, last: Option<Day>) -> RangeInclusive<Instant> {
+        let end = last.map_or(Instant::MAX_UTC, |day| self.start_of(day + 1) - TimeDelta::seconds(1));
+        first.map_or(Instant::MIN_UTC, |day| self.start_of(day))..=end
     }
 
     /// The last interval that has ended by `time`.

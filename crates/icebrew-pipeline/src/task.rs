@@ -53,8 +53,9 @@ macro_rules! task_keys {
 }
 
 task_keys! {
+    /// A command. Exit code 99 skips the task.
     bash: String,
-    /// `module:function`.
+    /// A function to call in a process of its own, as `module:function`.
     python: String,
     /// Targets to build. With none, all.
     run: Names,
@@ -62,10 +63,13 @@ task_keys! {
     check: Names,
     /// A feature set to push to the online store.
     push: String,
+    /// Statements to run on `connection`, as one transaction.
     sql: String,
+    /// A command to run on `connection`.
     ssh: String,
     /// An endpoint to call.
     http: String,
+    /// A message for Slack or another webhook.
     slack: String,
     /// A table of PostgreSQL or Redshift.
     copy_into: String,
@@ -75,14 +79,21 @@ task_keys! {
     #[serde(skip_deserializing)]
     closure: Code,
 
+    /// A pattern that a file or key must match.
     wait_for_file: String,
+    /// A table in which the run's days must be built and not stale.
     wait_for_table: String,
+    /// A source at which the run's days must have arrived.
     wait_for_source: String,
+    /// A query whose first cell must not be null, 0, false or empty.
     wait_for_sql: String,
+    /// An endpoint that must answer with 2xx. A 404 means not yet.
     wait_for_http: String,
     /// `DAG/TASK`, or `DAG` for its whole run.
     wait_for_task: String,
+    /// A command that must succeed.
     wait_for_bash: String,
+    /// A function that must give a true value, as `module:function`.
     wait_for_python: String,
     /// A time on the day on which the interval ends.
     wait_until: NaiveTime,
@@ -92,40 +103,66 @@ task_keys! {
     #[serde(skip_deserializing)]
     trigger: Code,
 
+    /// The tasks that it follows.
     after: Names,
+    /// How those must end for it to run. By default, `all_success`.
     trigger_rule: TriggerRule,
+    /// How often it is tried again after an error. By default 0.
     retries: i32,
+    /// The pause before a retry. By default 5 minutes.
     retry_delay: Length,
+    /// Doubles that pause each time, with jitter, up to a day.
     retry_exponential_backoff: bool,
+    /// The longest pause before a retry.
     max_retry_delay: Length,
+    /// The longest that one try may take. By default, no limit.
     execution_timeout: Length,
 
+    /// When a sensor takes a slot. By default `deferred`, which is never.
     mode: SensorMode,
+    /// The time between pokes. By default a minute.
     poke_interval: Length,
+    /// How long a sensor waits before it fails, with no retry. By default 7 days.
     timeout: Length,
+    /// A time-out skips the task.
     soft_fail: bool,
+    /// An error in a poke counts as "not yet".
     silent_fail: bool,
+    /// Doubles the time between pokes, with jitter.
     exponential_backoff: bool,
+    /// The longest time between pokes.
     max_wait: Length,
 
+    /// The name of a connection.
     #[serde(alias = "conn_id")]
     connection: String,
+    /// Variables to add to the process's environment.
     env: IndexMap<String, String>,
+    /// Named arguments for the function.
     op_kwargs: Value,
+    /// The Python to call. By default `ICEBREW_PYTHON`, or else `python3`.
     interpreter: String,
     /// Also builds the stale days before the run's.
     earlier_days: bool,
+    /// By default `POST`, and for a sensor `GET`.
     method: String,
+    /// Added to the connection's.
     headers: IndexMap<String, String>,
+    /// The body, sent as JSON.
     data: Value,
+    /// A pattern of files to copy. For Redshift, an S3 key or prefix.
     from_file: String,
+    /// A table to copy: the run's days, or all if it has no days.
     from_table: String,
+    /// A query whose rows are copied.
     from_sql: String,
     /// The connection that `from_file` is in.
     storage: String,
     /// SQL that runs before the `COPY`, in its transaction.
     preoperator: String,
+    /// For Redshift, in place of those that the file's extension gives.
     copy_options: Names,
+    /// How much earlier the interval of `wait_for_task` starts.
     execution_delta: Length,
 }
 

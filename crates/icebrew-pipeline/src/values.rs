@@ -95,3 +95,8 @@ impl Serialize for Code {
         serializer.collect_str(&format_args!("{self:?}"))
     }
 }
+
+/// The elements of an array, or the members of an object.
+pub(crate) fn children(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|members| members.values()))
+}

@@ -72,9 +72,7 @@ impl AirflowExport<'_> {
     pub fn file(&self, name: &str) -> Result<String> {
         let (dag, mut preamble, mut body) = (self.pipeline.dag(name)?, Preamble::default(), String::new());
         let _ = writeln!(body, "with {} as dag:", call("DAG", &dag_arguments(name, dag, &mut preamble), 0));
-        for (id, task) in
-            dag.order().unwrap_or_default().into_iter().filter_map(|position| dag.tasks.get_index(position))
-        {
+        for (id, task) in dag.tasks_in_order() {
             let unexpressed = |why| PipelineError::Invalid {
                 key: format!("dags.{name}.tasks.{id}"),
                 problem: format!("it cannot be exported to Airflow: {why}"),

@@ -18,7 +18,7 @@ use tokio_postgres::types::{ToSql, Type};
 
 /// SQL with `?1`, `?2`… for texts and integers, and `{now}` for the database's time in milliseconds.
 pub(super) type Statement = (&'static str, Vec<Value>);
-pub(super) type Rows = Vec<Value>;
+type Rows = Vec<Value>;
 type Request = (Vec<Statement>, oneshot::Sender<Result<Vec<Rows>, String>>);
 type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{RunState, Starts, Store, TaskInstance, interval, statement};
 use crate::{Instant, Interval, PipelineError, Result};
 
-/// The right to work on a run. It ends when the run is claimed again, and then every write under it is refused.
+/// The right to work on a run. It ends when the run is claimed again, and then no state is stored under it.
 #[derive(Clone, Debug)]
 pub(crate) struct Claim {
     pub(crate) dag: String,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::values::children;
 use crate::{Instant, Interval, TaskState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,12 +76,7 @@ impl Xcom {
 
     pub(crate) fn of(value: Value) -> Self {
         fn is_within(value: &Value, depth: u8) -> bool {
-            let mut inner = value
-                .as_array()
-                .into_iter()
-                .flatten()
-                .chain(value.as_object().into_iter().flat_map(|all| all.values()));
-            depth > 0 && inner.all(|value| is_within(value, depth - 1))
+            depth > 0 && children(value).all(|value| is_within(value, depth - 1))
         }
         // Deeper JSON would not be read back.
         if is_within(&value, 100) && value.to_string().len() <= Self::MAX_BYTES {

@@ -110,6 +110,13 @@ async fn a_large_value_fails_only_the_task_that_pulls_it_and_a_panic_only_its_ow
 }
 
 #[tokio::test]
+async fn the_end_of_a_long_line_is_not_taken_for_the_value() {
+    let bash = "head -c 1048580 /dev/zero | tr '\\0' x; echo";
+    let (_, tasks) = Rig::new().await.run(Dag::default().task("a", Task::new().bash(bash))).await;
+    assert_eq!(tasks["a"].xcom, Some(Xcom::TooLarge));
+}
+
+#[tokio::test]
 async fn a_log_keeps_its_start_and_end_and_no_secret() {
     let rig = Rig::new().await;
     let bash = "echo first hunter22; head -c 40000000 /dev/zero | tr '\\0' x | fold -w 4000; echo; echo last; sleep 0.1; echo hunter22 >&2; false";
@@ -142,6 +149,7 @@ async fn faults_are_found_at_load() {
         (json!({ "a": { "bash": "{{ params.x }}" } }), "has no `params.x`"),
         (json!({ "a": { "bash": "", "env": { "X": "{{ ds" } } }), "a.env: line 1 of the template"),
         (json!({ "a": { "bash": "" }, "b": { "bash": "{{ ti.xcom_pull('a') }}" } }), "`a` is not upstream"),
+        (json!({ "a": { "python": "module::function" } }), "write it as"),
         (json!({ "a": { "wait_for_task": "d/b" } }), "there is no task `b`"),
     ] {
         let fault = rig.pipeline(dag(json!({ "tasks": tasks }))).checked().err().unwrap().to_string();
