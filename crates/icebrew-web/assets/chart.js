@@ -18,7 +18,9 @@ function ticks(low, high) {
 
 export function chart(points, label) {
   const numbers = points.flatMap((point) => [point.value, point.lower_bound, point.upper_bound]).filter(Number.isFinite);
-  const levels = numbers.length ? ticks(Math.min(...numbers), Math.max(...numbers)) : [0, 1];
+  // A year of short intervals has more numbers than a call takes arguments.
+  const extreme = (pick) => numbers.reduce((a, b) => pick(a, b));
+  const levels = numbers.length ? ticks(extreme(Math.min), extreme(Math.max)) : [0, 1];
   const time = (point) => (point.day ? Date.parse(point.day.replace(/\/.*/, "Z")) : point.checked_at / 1000);
   const [start, end] = [time(points[0]), time(points.at(-1))];
   const x = (point) => LEFT + 8 + (RIGHT - LEFT - 16) * (end > start ? (time(point) - start) / (end - start) : 0.5);

@@ -2,6 +2,7 @@
 
 mod api;
 mod assets;
+mod extract;
 mod guard;
 mod problem;
 mod site;

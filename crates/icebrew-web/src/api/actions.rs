@@ -14,7 +14,8 @@ use serde_json::json;
 use super::quality::{OnDay, source};
 use super::rows::{as_text, shortened};
 use super::{Answer, Shared};
-use crate::problem::{Body, Name, Options, Problem};
+use crate::extract::{Body, Name, Options};
+use crate::problem::Problem;
 use crate::site::{Current, Site};
 
 const PREVIEW_ROWS: usize = 20;

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Shared, count};
-use crate::problem::{Name, Options, Problem, Result};
+use crate::extract::{Name, Options};
+use crate::problem::{Problem, Result};
 use crate::site::{Current, View};
 
 const SHOWN_SNAPSHOTS: usize = 100;

@@ -10,8 +10,11 @@ mod runs;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
+use axum::http::{Method, StatusCode};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use icebrew_core::{Day, Slot};
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::problem::{Problem, Result};
@@ -51,6 +54,9 @@ pub(crate) fn routes() -> Router<Arc<Site>> {
         .route("/api/actions/{name}/successor", get(actions::successor))
         .route("/api/actions/{name}/retire", post(actions::retire))
         .route("/api/online/{name}", post(online::features))
+        .method_not_allowed_fallback(async |method: Method| {
+            Problem(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes no {method}"))
+        })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }
 
@@ -64,12 +70,19 @@ fn count(name: &str, asked: Option<usize>, usual: usize, most: usize) -> Result<
 /// The last `days` days that end with `to`.
 #[derive(serde::Deserialize)]
 struct Period {
-    to: Option<icebrew_core::Day>,
+    to: Option<Day>,
     days: Option<usize>,
 }
 
 impl Period {
     fn days(&self) -> Result<usize> {
         count("days", self.days, 30, 1000)
+    }
+
+    /// Of `items`, which are in order, those of these days. One that has no day counts as a day of its own.
+    fn pick<'a, T>(&self, items: &'a [T], slot: impl Fn(&T) -> Option<Slot>) -> Result<Vec<&'a T>> {
+        let day = |item: &T| slot(item).map(Slot::day);
+        let by_day = items.chunk_by(|a, b| day(a).is_some() && day(a) == day(b));
+        Ok(by_day.filter(|items| self.to.is_none() || day(&items[0]) <= self.to).tail(self.days()?).flatten().collect())
     }
 }

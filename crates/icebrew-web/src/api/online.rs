@@ -11,7 +11,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Shared};
-use crate::problem::{Body, Name, Problem, Result};
+use crate::extract::{Body, Name};
+use crate::problem::{Problem, Result};
 use crate::site::Site;
 
 const MAX_KEYS: usize = 10_000;

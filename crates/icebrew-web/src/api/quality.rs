@@ -10,7 +10,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Period, Shared};
-use crate::problem::{Name, Options, Problem, Result};
+use crate::extract::{Name, Options};
+use crate::problem::{Problem, Result};
 use crate::site::{Current, View};
 
 /// How many days a suite's summary shows.
@@ -41,16 +42,13 @@ pub(super) async fn suites(Current(view): Current) -> Json<Value> {
 pub(super) async fn suite(Current(view): Current, Name(name): Name, Options(period): Options<Period>) -> Answer {
     let (_, suite) =
         view.project.suites().find(|(own, _)| *own == name).ok_or_else(|| Problem::unknown("suite", &name))?;
-    let days = period.days()?;
+    // A wrong period is refused even while there are no results.
+    period.days()?;
     let series = view.overview.checks.iter().filter(|series| series.suite == name).map(|series| {
-        let points = series
-            .points
-            .iter()
-            .filter(|point| period.to.is_none() || point.day.map(Slot::day) <= period.to)
-            .tail(days);
-        json!({ "metric": series.metric, "measure": series.measure, "points": points.collect_vec() })
+        let points = period.pick(&series.points, |point| point.day)?;
+        Ok(json!({ "metric": series.metric, "measure": series.measure, "points": points }))
     });
-    let (subject, series) = (suite.subject(), series.collect_vec());
+    let (subject, series) = (suite.subject(), series.collect::<Result<Vec<_>>>()?);
     Ok(Json(
         json!({ "name": name, "subject": subject, "table": suite.table, "description": suite.description, "level": suite.level, "series": series }),
     ))
@@ -67,10 +65,7 @@ pub(super) async fn source_days(
     Options(period): Options<Period>,
 ) -> Answer {
     site.in_turn(async move || {
-        let days =
-            source(&view, &name)?.days.iter().filter(|&&day| period.to.is_none() || day.map(Slot::day) <= period.to);
-        let first = days.clone().map(|day| day.map(Slot::day)).dedup().tail(period.days()?).next().flatten();
-        let days = days.copied().filter(|day| day.map(Slot::day) >= first).collect_vec();
+        let days = period.pick(&source(&view, &name)?.days, |&day| day)?.into_iter().copied().collect_vec();
         Ok(Json(json!({ "days": view.project.source_days(&view.overview, &name, &days).await? })))
     })
     .await

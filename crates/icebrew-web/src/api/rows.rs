@@ -11,7 +11,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Shared, count};
-use crate::problem::{Name, Options, Result};
+use crate::extract::{Name, Options};
+use crate::problem::Result;
 use crate::site::Current;
 
 const MAX_ROWS: usize = 10_000;

@@ -10,7 +10,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Period};
-use crate::problem::{Name, Options, Problem, Result};
+use crate::extract::{Name, Options};
+use crate::problem::{Problem, Result};
 use crate::site::{Current, View};
 
 pub(super) async fn days(Current(view): Current, Options(period): Options<Period>) -> Answer {
@@ -51,9 +52,7 @@ pub(super) async fn days(Current(view): Current, Options(period): Options<Period
 /// The last runs whose intervals start by the end of the period. There is no store until a scheduler has made it.
 async fn runs(store: Option<&Store>, name: &str, dag: &Dag, period: &Period) -> Result<Vec<DagRun>> {
     let (Some(store), count) = (store, period.days()?) else { return Ok(Vec::new()) };
-    let end =
-        period.to.and_then(|day| Instant::from_timestamp_micros(dag.zone().start_of(day.min(Day::MAX - 1) + 1) - 1));
-    Ok(store.runs(name, Instant::MIN_UTC..=end.unwrap_or(Instant::MAX_UTC), count as u32).await?)
+    Ok(store.runs(name, dag.timetable().starts(None, period.to), count as u32).await?)
 }
 
 fn described(run: &DagRun, dag: &Dag) -> Value {
@@ -89,8 +88,7 @@ pub(super) async fn dag(Current(view): Current, Name(name): Name, Options(period
             shown.push_mut(described(run, dag))["tasks"] = instances.collect();
         }
     }
-    let ids = dag.tasks.keys().collect_vec();
-    let tasks = dag.order().unwrap_or_default().into_iter().map(|at| ids[at]).collect_vec();
+    let tasks = dag.tasks_in_order().map(|(id, _)| id).collect_vec();
     Ok(Json(
         json!({ "name": name, "description": dag.description, "schedule": dag.schedule, "tasks": tasks, "runs": shown }),
     ))
