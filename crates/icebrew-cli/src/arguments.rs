@@ -38,6 +38,7 @@ pub(crate) struct Arguments {
 pub(crate) enum Command {
     /// Write an example project, with sample events
     Init {
+        /// The folder to write it to
         dir: PathBuf,
         /// Events per day
         #[arg(long, default_value_t = Sample::default().events_per_day)]
@@ -45,8 +46,10 @@ pub(crate) enum Command {
         /// The first day
         #[arg(long, value_name = "DAY", default_value_t = Sample::default().first_day)]
         from: Day,
+        /// How many days of events
         #[arg(long, default_value_t = Sample::default().days)]
         days: u16,
+        /// The same seed gives the same events
         #[arg(long, default_value_t = Sample::default().seed)]
         seed: u64,
         /// Write no broken lines
@@ -105,7 +108,7 @@ pub(crate) enum Command {
     Table(TableCommand),
     /// Do the upkeep that each table needs
     Maintain {
-        /// [default: all in the warehouse]
+        /// Tables, as NAMESPACE.NAME [default: all in the warehouse]
         #[arg(value_name = "TABLE")]
         tables: Vec<TableName>,
         /// Show what would be done, and change nothing
@@ -128,6 +131,7 @@ pub(crate) enum Command {
     Quality(QualityCommand),
     /// Publish a held-back day although it fails its checks
     Publish {
+        /// The action table or feature set, as NAMESPACE.NAME
         table: TableName,
         /// As YYYY-MM-DD, or for a part of a day YYYY-MM-DDTHH:MM
         #[arg(long)]
@@ -137,12 +141,17 @@ pub(crate) enum Command {
         reason: String,
     },
     /// Print a script that completes commands in a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
     /// List each parser and who uses it
     Parsers,
     /// Show the rows and rejects that an action makes of a file, and write nothing
     Try {
+        /// The action's name
         action: String,
+        /// A file of raw events
         file: PathBuf,
         /// The most rows, and rejects, to show
         #[arg(long, default_value_t = 20)]
@@ -160,6 +169,7 @@ pub(crate) enum OpenMetadataCommand {
 pub(crate) enum AirflowCommand {
     /// Write a file for Airflow 3 for each DAG, written or implied
     Export {
+        /// The folder to write them to, such as Airflow's `dags`
         dir: PathBuf,
         /// Only this DAG; repeat it for more
         #[arg(long, value_name = "NAME")]
@@ -180,7 +190,7 @@ pub(crate) struct SqlCall {
 
 #[derive(Args)]
 pub(crate) struct RowOutput {
-    /// [default: table, or by the extension of --output]
+    /// How to write the rows [default: table, or by the extension of --output]
     #[arg(long)]
     format: Option<Format>,
     /// Write to a .csv, .jsonl, .json or .parquet file, here or on remote storage

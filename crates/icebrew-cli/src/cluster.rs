@@ -15,6 +15,7 @@ use icebrew::cluster::{Address, ExecutorOptions, SchedulerOptions, serve_executo
 pub(crate) enum ClusterCommand {
     /// Start the process that hands tasks to executors
     Scheduler {
+        /// The port to listen on
         #[arg(long, default_value_t = SchedulerOptions::default().port, value_parser = clap::value_parser!(u16).range(1..))]
         port: u16,
         /// After this long without a word, an executor's tasks go to the others [default: 20s]
@@ -25,6 +26,7 @@ pub(crate) enum ClusterCommand {
     },
     /// Start a process that runs tasks. It needs no project, and takes its credentials from its environment
     Executor {
+        /// The scheduler to work for
         #[arg(long, value_name = "df://HOST:PORT")]
         scheduler: Address,
         /// It takes this port and the next [default: any two that are free]

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::arguments::{AirflowCommand, Arguments, Command, OpenMetadataCommand};
 use crate::features::FeatureCommand;
+use crate::output::verdict;
 use crate::progress::Bars;
 use crate::quality::QualityCommand;
 use crate::{Usage, output};
@@ -76,7 +77,7 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
         Command::Doctor => {
             let findings = icebrew::stream::diagnose(&open.await?).await;
             let shown = show(json!({ "connections": findings }), output::diagnosis_table(&findings));
-            return if findings.iter().all(|finding| finding.ok) { shown.map(|()| true) } else { Ok(false) };
+            return verdict(findings.iter().all(|finding| finding.ok), shown);
         }
         Command::Sql(call) => crate::sql::execute(call, open.await, folder.clone(), json).await?,
         Command::Table(command) => {
@@ -86,14 +87,14 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
         Command::Maintain { tables, dry_run } => {
             let tables = open.await?.maintain(&tables, dry_run, &Bars::default()).await?;
             let shown = show(json!({ "dry_run": dry_run, "tables": tables }), output::upkeep_text(&tables, dry_run));
-            return if tables.iter().any(|table| table.error.is_some()) { Ok(false) } else { shown.map(|()| true) };
+            return verdict(tables.iter().all(|table| table.error.is_none()), shown);
         }
         Command::Erase { ids, dry_run } => {
             let erasure = open.await?.erase(&ids, dry_run, &Bars::default()).await?;
             let mut document = json!(erasure);
             document["dry_run"] = dry_run.into();
             let shown = show(document, output::erasure_text(&erasure, dry_run));
-            return if erasure.failures.is_empty() { shown.map(|()| true) } else { Ok(false) };
+            return verdict(erasure.failures.is_empty(), shown);
         }
         Command::Features(command) => return command.execute(&open.await?, &folder, json).await,
         Command::Quality(command) => return command.execute(open.await, &folder, json).await,
@@ -122,10 +123,9 @@ pub(crate) async fn execute(arguments: Arguments, registry: Registry) -> Result<
 fn show_run(report: &RunReport, dry_run: bool, json: bool) -> Result<bool> {
     let mut document = json!(report);
     document["succeeded"] = report.succeeded().into();
-    // The exit code must tell of a failure even if the reader has gone.
     let shown = output::show(json, &document, &output::run_tables(report, dry_run));
     eprint!("{}", output::run_messages(report, dry_run));
-    if report.succeeded() { shown.map(|()| true) } else { Ok(false) }
+    verdict(report.succeeded(), shown)
 }
 
 /// A path as it was typed, or if nothing is there, from the project's folder.

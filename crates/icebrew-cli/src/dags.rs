@@ -6,13 +6,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use icebrew::Project;
-use icebrew::pipeline::{Clearing, DagRun, Instant, RunState, Scheduler};
+use icebrew::pipeline::{Clearing, DagRun, RunState, Scheduler};
 use icebrew::project::Days;
 use serde_json::json;
 
 use crate::arguments::DayRange;
 use crate::output::dags::{self as text, RunWithTasks};
-use crate::output::{printable, show};
+use crate::output::{printable, show, verdict};
 use crate::{Usage, stop_signals};
 
 #[derive(Subcommand)]
@@ -22,6 +22,7 @@ pub(crate) enum DagCommand {
     /// Show a DAG's tasks, each after its upstream ones
     #[command(alias = "show")]
     Graph {
+        /// The DAG
         name: String,
         /// Print it for Graphviz
         #[arg(long)]
@@ -30,6 +31,7 @@ pub(crate) enum DagCommand {
     /// Run the intervals that start on these days [default: the last that has ended]
     #[command(alias = "backfill")]
     Run {
+        /// The DAG
         name: String,
         #[command(flatten)]
         days: DayRange,
@@ -41,29 +43,39 @@ pub(crate) enum DagCommand {
     },
     /// Show runs and the states of their tasks [default: the last 20]
     Runs {
+        /// The DAG
         name: String,
         #[command(flatten)]
         days: DayRange,
     },
     /// Schedule no more runs, and start no more tasks of scheduled ones
-    Pause { name: String },
+    Pause {
+        /// The DAG
+        name: String,
+    },
     /// Schedule it again
-    Unpause { name: String },
+    Unpause {
+        /// The DAG
+        name: String,
+    },
     /// Queue tasks again, with all that come after them [default: of the last run]
     Clear {
+        /// The DAG
         name: String,
-        /// [default: all]
+        /// Ids of tasks [default: all]
         #[arg(value_name = "TASK")]
         tasks: Vec<String>,
         #[command(flatten)]
         days: DayRange,
+        /// Only the tasks that failed, with all that come after them
         #[arg(long)]
         only_failed: bool,
     },
     /// Print what tasks have logged [default: in the last run]
     Logs {
+        /// The DAG
         name: String,
-        /// [default: all]
+        /// Ids of tasks [default: all]
         #[arg(value_name = "TASK")]
         tasks: Vec<String>,
         #[command(flatten)]
@@ -129,7 +141,7 @@ impl DagCommand {
                     slots.given_to(scheduler.clone()).backfill(&name, &intervals, rerun, stop_signals()?).await?;
                 let succeeded = ended.iter().all(|run| run.state == RunState::Success);
                 let shown = show_runs(&scheduler, &name, ended, json).await;
-                return if succeeded { shown.map(|()| true) } else { Ok(false) };
+                return verdict(succeeded, shown);
             }
             Self::Runs { name, days } => {
                 show_runs(&scheduler, &name, runs(&scheduler, &name, days.into(), 20).await?, json).await?
@@ -182,10 +194,8 @@ async fn open(project: Project) -> Result<Scheduler> {
 
 /// Those that start on `days`, or with none the `last` few.
 async fn runs(scheduler: &Scheduler, name: &str, days: Days, last: u32) -> Result<Vec<DagRun>> {
-    let timetable = scheduler.pipeline().dag(name)?.timetable();
-    let first = days.from.map_or(Instant::MIN_UTC, |day| timetable.start_of(day));
-    let end = days.to.map_or(Instant::MAX_UTC, |day| timetable.start_of(day + 1) - chrono::TimeDelta::seconds(1));
-    Ok(scheduler.store().runs(name, first..=end, if days.from.or(days.to).is_some() { u32::MAX } else { last }).await?)
+    let starts = scheduler.pipeline().dag(name)?.timetable().starts(days.from, days.to);
+    Ok(scheduler.store().runs(name, starts, if days.from.or(days.to).is_some() { u32::MAX } else { last }).await?)
 }
 
 /// As for `dag run`, `--to` alone is that one day.

@@ -13,18 +13,22 @@ use serde_json::json;
 
 use crate::arguments::{RowOutput, pair};
 use crate::commands::found_from;
-use crate::output::{Batches, Draft, features as text, print_json, printable, show, write_rows, write_stream};
+use crate::output::{Batches, Draft, features as text, print_json, printable, show, verdict, write_rows, write_stream};
 
 #[derive(Subcommand)]
 pub(crate) enum FeatureCommand {
     /// Store a Parquet, CSV or JSON Lines file as a feature set
     Write(WriteCall),
     /// Show the sets, or those that hold all of some words
-    List { words: Vec<String> },
+    List {
+        /// Words to look for in names and docs
+        words: Vec<String>,
+    },
     /// Print a set's rows
     Read(ReadCall),
     /// Drop one version, and delete its files
     Drop {
+        /// The feature set
         name: String,
         /// Even if it is online, or a training set pins it
         #[arg(long)]
@@ -34,6 +38,7 @@ pub(crate) enum FeatureCommand {
     Join(JoinCall),
     /// Send each key's newest values to the online store
     Push {
+        /// The feature set
         name: String,
         /// Send all values, and not only the changed ones
         #[arg(long)]
@@ -41,19 +46,24 @@ pub(crate) enum FeatureCommand {
     },
     /// Print one key's online values, as JSON
     Get {
+        /// The feature set
         name: String,
         /// Once for each column of the key
         #[arg(long, value_name = "COLUMN=VALUE", required = true, num_args = 1.., value_parser = pair)]
         key: Vec<(String, String)>,
     },
     /// Compare the online values with the stored ones
-    Verify { name: String },
+    Verify {
+        /// The feature set
+        name: String,
+    },
 }
 
 #[derive(Args)]
 pub(crate) struct WriteCall {
     /// It ends in its version, as in user_stats_v1
     name: String,
+    /// The rows to store
     file: PathBuf,
     /// The key's columns [default: those of the stored set]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
@@ -67,10 +77,13 @@ pub(crate) struct WriteCall {
     /// How long after its timestamp production has a value
     #[arg(long)]
     delay: Option<Span>,
+    /// What the set holds
     #[arg(long)]
     description: Option<String>,
+    /// Whom to ask about it
     #[arg(long)]
     owner: Option<String>,
+    /// What a column means; repeat it for more
     #[arg(long, value_name = "COLUMN=TEXT", value_parser = pair)]
     doc: Vec<(String, String)>,
     /// zstd, snappy, gzip, brotli, lz4 or uncompressed [default: the project's]
@@ -80,9 +93,12 @@ pub(crate) struct WriteCall {
 
 #[derive(Args)]
 pub(crate) struct ReadCall {
+    /// The feature set
     name: String,
+    /// One day, as YYYY-MM-DD [default: all]
     #[arg(long, alias = "date", conflicts_with_all = ["from", "to"])]
     day: Option<Day>,
+    /// The first day
     #[arg(long, value_name = "DAY")]
     from: Option<Day>,
     /// The last day, included
@@ -166,7 +182,7 @@ impl FeatureCommand {
             Self::Verify { name } => {
                 let result = called(store.verify(&name, &*project.online_store().await?).await)?;
                 let shown = show(json, &json!(result), &printable(&text::verification(&result)));
-                return if result.agrees() { shown.map(|()| true) } else { Ok(false) };
+                return verdict(result.agrees(), shown);
             }
         }
         Ok(true)

@@ -16,13 +16,13 @@ use serde_json::json;
 use crate::Usage;
 use crate::arguments::DayRange;
 use crate::commands::found_from;
-use crate::output::{quality as output, show};
+use crate::output::{quality as output, show, verdict};
 
 #[derive(Subcommand)]
 pub(crate) enum QualityCommand {
     /// Run checks on what is published
     Check {
-        /// [default: all]
+        /// Names under `checks` [default: all]
         #[arg(value_name = "SUITE")]
         suites: Vec<String>,
         #[command(flatten)]
@@ -33,6 +33,7 @@ pub(crate) enum QualityCommand {
         /// Read the rows, even where stored states have the answer
         #[arg(long)]
         rescan: bool,
+        /// How to print the results
         #[arg(long, default_value = "table", conflicts_with = "json")]
         format: ResultFormat,
     },
@@ -62,6 +63,7 @@ pub(crate) enum ResultFormat {
 
 #[derive(Args)]
 pub(crate) struct Sample {
+    /// A table, or a file, which needs no project
     #[arg(value_name = "TABLE|FILE")]
     subject: String,
     /// The column that gives a row's day, unless it is an action table or feature set
@@ -94,11 +96,7 @@ impl QualityCommand {
                     output::alert_warnings(&report.undelivered_alerts),
                     output::check_summary(&report.results)
                 );
-                return if report.results.iter().any(|result| result.blocks()) {
-                    Ok(false)
-                } else {
-                    shown.map(|()| true)
-                };
+                return verdict(!report.results.iter().any(|result| result.blocks()), shown);
             }
             Self::Profile(sample) => {
                 let profile = sample.open(project, folder).await?.0.profile(sample.days.into()).await?;
@@ -115,8 +113,8 @@ impl QualityCommand {
             }
             Self::Alerts => {
                 let waiting = project?.send_alerts().await?;
-                show(json, &json!({ "undelivered_alerts": waiting }), &output::alert_table(&waiting))?;
-                return Ok(waiting.is_empty());
+                let shown = show(json, &json!({ "undelivered_alerts": waiting }), &output::alert_table(&waiting));
+                return verdict(waiting.is_empty(), shown);
             }
             Self::Metrics { port: None, .. } => {
                 let text = project?.metrics().await?;

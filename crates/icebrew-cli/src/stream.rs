@@ -15,6 +15,7 @@ use crate::progress::Bars;
 
 #[derive(Args)]
 pub(crate) struct StreamCall {
+    /// A source that has `kafka`
     source: String,
     /// End once it has caught up
     #[arg(long)]

@@ -18,7 +18,9 @@ use crate::output::{printable, rows_as_json_and_text, tables as text};
 pub(crate) enum TableCommand {
     /// Adopt a table that another engine wrote
     Register {
+        /// Its name here, as NAMESPACE.NAME
         name: TableName,
+        /// Its current metadata file
         metadata_file: PathBuf,
         /// Read files recorded under OLD from NEW. The table is then read-only
         #[arg(long, value_name = "OLD=NEW", value_parser = pair)]
@@ -26,12 +28,15 @@ pub(crate) enum TableCommand {
     },
     /// Show what each layer of metadata prunes for a condition
     Explain {
+        /// The table, as NAMESPACE.NAME
         name: TableName,
+        /// The condition, in SQL [default: all rows]
         #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
         condition: Option<String>,
     },
     /// Draw the layers from the catalog down to the files
     Tree {
+        /// The table, as NAMESPACE.NAME
         name: TableName,
         #[command(flatten)]
         at: Point,
@@ -41,14 +46,18 @@ pub(crate) enum TableCommand {
     },
     /// Name what makes tables slow or large, and the command that mends it
     Health {
-        /// [default: all]
+        /// Tables, as NAMESPACE.NAME [default: all]
         #[arg(value_name = "NAME")]
         names: Vec<TableName>,
     },
     /// List the snapshots, oldest first
-    History { name: TableName },
+    History {
+        /// The table, as NAMESPACE.NAME
+        name: TableName,
+    },
     /// Make an earlier snapshot current
     Rollback {
+        /// The table, as NAMESPACE.NAME
         name: TableName,
         /// A snapshot's id, a tag or a branch
         #[arg(value_name = "SNAPSHOT", required_unless_present = "Point", conflicts_with = "Point")]
@@ -58,7 +67,9 @@ pub(crate) enum TableCommand {
     },
     /// Name a snapshot, which then never expires
     Tag {
+        /// The table, as NAMESPACE.NAME
         name: TableName,
+        /// The tag's name
         tag: String,
         #[command(flatten)]
         at: Point,
@@ -107,6 +118,7 @@ pub(crate) enum TableCommand {
 
 #[derive(Args)]
 pub(crate) struct Upkeep {
+    /// The table, as NAMESPACE.NAME
     name: TableName,
     /// Show what would be done, and change nothing
     #[arg(long)]

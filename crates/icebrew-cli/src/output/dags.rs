@@ -87,8 +87,7 @@ pub(crate) fn runs(dag: &Dag, runs: &[RunWithTasks]) -> String {
 
 /// Each task's id, kind and upstream tasks, in an order in which they can run.
 fn nodes(dag: &Dag) -> impl Iterator<Item = (&String, &'static str, &[String])> {
-    let tasks = dag.order().unwrap_or_default().into_iter().filter_map(|position| dag.tasks.get_index(position));
-    tasks.map(|(id, task)| (id, task.kind().map(Kind::key).unwrap_or_default(), task.upstream()))
+    dag.tasks_in_order().map(|(id, task)| (id, task.kind().map(Kind::key).unwrap_or_default(), task.upstream()))
 }
 
 pub(crate) fn graph_json(dag: &Dag) -> Value {

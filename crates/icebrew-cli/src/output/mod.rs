@@ -26,6 +26,11 @@ pub(crate) fn show(json: bool, document: &serde_json::Value, text: &str) -> Resu
     if json { print_json(document) } else { Ok(write!(stdout(), "{text}")?) }
 }
 
+/// Whether a command succeeded. The exit code must tell of a failure even if the reader of what was `shown` has gone.
+pub(crate) fn verdict(succeeded: bool, shown: Result<()>) -> Result<bool> {
+    if succeeded { shown.map(|()| true) } else { Ok(false) }
+}
+
 /// Returns the message.
 pub(crate) fn print_error(error: &anyhow::Error) -> String {
     let message = icebrew_core::describe(error.as_ref());
