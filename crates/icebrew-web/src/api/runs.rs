@@ -76,8 +76,8 @@ fn find<'a>(view: &'a View, name: &str) -> Result<&'a Dag> {
 
 pub(super) async fn dag(Current(view): Current, Name(name): Name, Options(period): Options<Period>) -> Answer {
     let (dag, store, mut shown) = (find(&view, &name)?, view.project.existing_runs().await?, Vec::new());
+    let runs = runs(store.as_ref(), &name, dag, &period).await?;
     if let Some(store) = &store {
-        let runs = runs(Some(store), &name, dag, &period).await?;
         let instances =
             try_join_all(runs.iter().map(|run| store.tasks(&name, run.interval.start)).collect_vec()).await?;
         for (run, instances) in runs.iter().zip(instances) {
