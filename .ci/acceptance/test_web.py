@@ -35,13 +35,13 @@ class Server:
         assert self.process.wait(20) == 0
 
     def call(self, path, body=None, status=200, **headers):
-        connection = http.client.HTTPConnection(self.url.removeprefix("http://"))
+        connection = http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=120)
         headers = {"content-type": "application/json"} | {
             name.replace("_", "-"): text for name, text in headers.items()
         }
-        connection.request(
-            "GET" if body is None else "POST", path, body is not None and json.dumps(body) or None, headers
-        )
+        if not isinstance(body, bytes | None):
+            body = json.dumps(body)
+        connection.request("GET" if body is None else "POST", path, body, headers)
         answer = connection.getresponse()
         text = answer.read().decode()
         assert answer.status == status, text
@@ -226,7 +226,7 @@ def test_other_sites_and_hosts_are_refused(server, shop):
     for origin in ("http://shop.example", "null", "http://127.0.0.1:1"):
         server.call(retire, {}, status=403, origin=origin)
     server.call(retire, {}, status=415, content_type="text/plain")
-    server.call(retire, status=405)
+    assert "GET" in server.call(retire, status=405)["error"]
     for path in ("/../icebrew.conf", "/api/tables/..%2Ficebrew.conf/rows", "/api/tables/labels.csv/rows"):
         server.call(path, status=404)
     assert "limit" in server.call("/api/tables/actions.searched_v1/rows?limit=10001", status=400)["error"]
@@ -297,3 +297,18 @@ def test_online_features_come_in_batches_in_order(project, start_redis):
         assert server.call("/api/online/user_v1", {"keys": []}) == {"rows": []}
         for wrong, why in [([{"id": 1}], "`country`"), ([{"id": None}], "`id`"), (keys * 4000, "at most")]:
             assert why in server.call("/api/online/user_v1", {"keys": wrong}, 400)["error"]
+
+
+def test_the_days_of_a_suite_are_days_even_if_each_has_several_results(project):
+    project.add("""sources.s { path = "raw/{{ ds }}/{{ hour }}/*", every = 12h }
+        parsers.at_v1 { path = at, type = timestamp }
+        actions.a_v1 { source = s, time = at, columns.at = at_v1 }
+        checks.c { table = actions.a_v1, constraints = [{ metric = size, min = 1 }] }""")
+    slots = [(f"2026-03-0{day}", hour) for day in (1, 2, 3) for hour in ("00", "12")]
+    for day, hour in slots:
+        project.write(f"raw/{day}/{hour}/events.jsonl", json.dumps({"at": f"{day}T{hour}:00:00"}))
+    project.run()
+    with Server(project) as server:
+        (series,) = server.call("/api/checks/c?days=2")["series"]
+        for shown in (series["points"], server.call("/api/sources/s/days?days=2")["days"]):
+            assert [each["day"] for each in shown] == [f"{day}T{hour}:00/12h" for day, hour in slots[2:]]
