@@ -156,8 +156,8 @@ impl Table {
         self.store(&memory, location).await
     }
 
-    /// The `iceberg` crate encodes into memory, and our storage makes the bytes durable.
+    /// The `iceberg` crate encodes into memory, and the commit makes the bytes durable.
     async fn store(&self, memory: &FileIO, location: &str) -> Result<()> {
-        Ok(self.storage().create(location, memory.new_input(location)?.read().await?).await?)
+        Ok(self.storage().stage(location, memory.new_input(location)?.read().await?).await?)
     }
 }

@@ -1,9 +1,8 @@
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
-use icebrew_io::Storage;
-use rusqlite::{Connection, params_from_iter};
+use icebrew_io::{Batcher, Storage};
+use rusqlite::{Connection, TransactionBehavior, params_from_iter};
 
 use super::{Database, JdbcCatalog, LAYOUT, Statement};
 use crate::{Cause, Result, TIMEOUT, failed};
@@ -11,42 +10,58 @@ use crate::{Cause, Result, TIMEOUT, failed};
 /// A catalog in one SQLite file.
 pub type SqliteCatalog = JdbcCatalog<Sqlite>;
 
+type Rows = Vec<Vec<String>>;
+/// A statement and its parameters.
+type Request = (String, Vec<String>);
+
 #[derive(Debug)]
 pub struct Sqlite {
     path: PathBuf,
-    connection: Arc<Mutex<Option<Connection>>>,
+    requests: Batcher<Request, Result<Rows, String>>,
 }
 
 impl SqliteCatalog {
     /// The catalog `name` in the file at `path`. The file is made with the first table.
     pub fn new(path: &Path, name: &str, storage: Storage) -> Self {
-        Self { database: Sqlite { path: path.to_owned(), connection: Arc::default() }, name: name.to_owned(), storage }
+        let (file, mut connection) = (path.to_owned(), None);
+        let serve = move |requests: Vec<Request>| match run_together(&mut connection, &file, &requests) {
+            Ok(replies) => replies.into_iter().map(Ok).collect(),
+            Err(cause) => vec![Err(cause.to_string()); requests.len()],
+        };
+        Self { database: Sqlite { path: path.to_owned(), requests: Batcher::new(serve) }, name: name.to_owned(), storage }
     }
 }
 
 #[async_trait]
 impl Database for Sqlite {
-    async fn rows(&self, statement: &Statement<'_>, parameters: Vec<String>) -> Result<Vec<Vec<String>>> {
+    async fn rows(&self, statement: &Statement<'_>, parameters: Vec<String>) -> Result<Rows> {
         if statement.only_reads() && matches!(self.path.try_exists(), Ok(false)) {
             return Ok(Vec::new());
         }
-        let (connection, path, statement) = (Arc::clone(&self.connection), self.path.clone(), statement.0.to_owned());
-        let work = move || -> Result<_, Cause> {
-            let mut connection = connection.lock().unwrap_or_else(PoisonError::into_inner);
-            let connection = match &mut *connection {
-                Some(connection) => connection,
-                none => none.insert(connect(&path)?),
-            };
-            let has_views = connection.column_exists(None, "iceberg_tables", "iceberg_type")?;
-            let mut prepared = connection.prepare(&Statement(&statement).text(has_views))?;
-            let columns = prepared.column_count();
-            let rows =
-                prepared.query_map(params_from_iter(parameters), |row| (0..columns).map(|at| row.get(at)).collect())?;
-            Ok(rows.collect::<Result<_, _>>()?)
-        };
-        let done = tokio::task::spawn_blocking(work).await.unwrap_or_else(|cause| Err(cause.into()));
-        done.map_err(failed(&self.path.to_string_lossy()))
+        let reply = self.requests.ask((statement.0.to_owned(), parameters)).await;
+        let reply = reply.unwrap_or_else(|| Err("it gave no reply".to_owned()));
+        reply.map_err(failed(&self.path.to_string_lossy()))
     }
+}
+
+/// In one transaction, since each costs five syncs.
+fn run_together(connection: &mut Option<Connection>, path: &Path, requests: &[Request]) -> Result<Vec<Rows>, Cause> {
+    let connection = match connection {
+        Some(connection) => connection,
+        none => none.insert(connect(path)?),
+    };
+    let only_reads = requests.iter().all(|(statement, _)| Statement(statement).only_reads());
+    let behavior = if only_reads { TransactionBehavior::Deferred } else { TransactionBehavior::Immediate };
+    let transaction = connection.transaction_with_behavior(behavior)?;
+    let has_views = transaction.column_exists(None, "iceberg_tables", "iceberg_type")?;
+    let run = |(statement, parameters): &Request| {
+        let mut prepared = transaction.prepare(&Statement(statement).text(has_views))?;
+        let columns = prepared.column_count();
+        prepared.query_map(params_from_iter(parameters), |row| (0..columns).map(|at| row.get(at)).collect())?.collect()
+    };
+    let replies = requests.iter().map(run).collect::<rusqlite::Result<Vec<Rows>>>()?;
+    transaction.commit()?;
+    Ok(replies)
 }
 
 fn connect(path: &Path) -> Result<Connection, Cause> {

@@ -182,7 +182,7 @@ impl Ledger {
     pub(crate) async fn commit(&self, table: &Table, change: Change) -> Result<Table> {
         let name = format!("ledger-{}.json", uuid::Uuid::now_v7());
         let location = format!("{}/{name}", Self::folder(table));
-        table.storage().create(&location, encode_record(&location, self)?).await?;
+        table.storage().stage(&location, encode_record(&location, self)?).await?;
         Ok(table.commit(&change.carrying(PROPERTY, name).with_companions([location])).await?)
     }
 

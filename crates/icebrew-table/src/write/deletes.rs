@@ -59,7 +59,7 @@ impl Engine {
             .referenced_data_file(Some(data.path().to_owned()))
             .lower_bounds(bounds(positions.min()))
             .upper_bounds(bounds(positions.max()));
-        self.storage().create(&location, encoded.bytes).await?;
+        self.storage().stage(&location, encoded.bytes).await?;
         describe::finish(&file)
     }
 

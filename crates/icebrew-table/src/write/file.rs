@@ -76,7 +76,7 @@ impl NewFile {
             let ids = target.schema().as_struct().fields().iter().map(|field| field.id).collect();
             file.content(DataContentType::EqualityDeletes).equality_ids(Some(ids));
         }
-        engine.storage().create(&location, self.encoded.bytes).await?;
+        engine.storage().stage(&location, self.encoded.bytes).await?;
         describe::finish(&file)
     }
 }
