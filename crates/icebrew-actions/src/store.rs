@@ -35,6 +35,8 @@ const SEGMENT_BYTES: usize = 128 << 10;
 pub struct DayRows {
     batches: Vec<RecordBatch>,
     bytes_in_memory: usize,
+    /// What [`DayRows::group`] has made of `batches`, by each group's first bucket.
+    grouped: BTreeMap<usize, Vec<RecordBatch>>,
     segments: Vec<Segment>,
     file: Arc<SpillFile>,
     key: Vec<usize>,
@@ -86,7 +88,7 @@ impl DayRows {
     /// A row's share follows from its key, or with none from its line, so a task that runs again deals it alike.
     pub(crate) fn deal(&mut self, shares: usize) -> Result<impl Iterator<Item = Result<Vec<RecordBatch>>> + use<'_>> {
         let key = self.key.clone();
-        Ok(gathered(self.take(&(0..BUCKETS))?, shares * SHARE_BYTES).map(move |batch| {
+        Ok(gathered(self.take(&(0..BUCKETS)), shares * SHARE_BYTES).map(move |batch| {
             let batch = batch?;
             if shares == 1 {
                 return Ok(vec![batch]);
@@ -109,17 +111,36 @@ impl DayRows {
         (0..count).map(|group| group * BUCKETS / count..(group + 1) * BUCKETS / count).collect()
     }
 
-    /// Takes out the rows of some buckets.
-    pub(crate) fn take(&mut self, buckets: &Buckets) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'_>> {
-        let mut in_memory = std::mem::take(&mut self.batches);
-        if buckets.len() < BUCKETS {
-            self.segments.extend(self.file.spill(std::mem::take(&mut in_memory), &self.key)?);
+    /// Prepares for taking out each of `groups`. Rows that all fit in memory stay there.
+    pub(crate) fn group(&mut self, groups: &[Buckets]) -> Result<()> {
+        if groups.len() == 1 {
+            return Ok(());
         }
+        let batches = std::mem::take(&mut self.batches);
+        if !self.segments.is_empty() {
+            self.segments.extend(self.file.spill(batches, &self.key)?);
+            return Ok(());
+        }
+        for batch in gathered(batches.into_iter().map(Ok), groups.len() * SHARE_BYTES) {
+            let (batch, mut rows) = (batch?, vec![Vec::new(); groups.len()]);
+            for (&bucket, row) in buckets_of(&batch, &self.key)?.values().iter().zip(0_u32..) {
+                rows[groups.partition_point(|group| group.end <= bucket.into())].push(row);
+            }
+            for (group, rows) in groups.iter().zip(rows) {
+                self.grouped.entry(group.start).or_default().push(take_record_batch(&batch, &UInt32Array::from(rows))?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes out the rows of all buckets, or of one of those given to [`DayRows::group`].
+    pub(crate) fn take(&mut self, buckets: &Buckets) -> impl Iterator<Item = Result<RecordBatch>> + use<'_> {
+        let in_memory = self.grouped.remove(&buckets.start).unwrap_or(std::mem::take(&mut self.batches));
         let (buckets, file) = (buckets.clone(), &self.file);
         let (start, end) = (buckets.start, buckets.end);
         let spilled =
             self.segments.iter().filter(move |segment| segment.buckets.start < end && start < segment.buckets.end);
-        Ok(spilled.map(move |segment| file.read(segment, &buckets)).chain(in_memory.into_iter().map(Ok)))
+        spilled.map(move |segment| file.read(segment, &buckets)).chain(in_memory.into_iter().map(Ok))
     }
 }
 
@@ -233,16 +254,21 @@ impl SpillFile {
     }
 }
 
-/// Adds each row's bucket as a last column. A row that can have no duplicate may go anywhere, so those are spread.
-fn with_buckets(batch: RecordBatch, key: &[usize]) -> Result<(RecordBatch, UInt8Array)> {
-    let (schema, mut columns, rows) = batch.into_parts();
-    let key: Vec<_> = key.iter().map(|&column| Arc::clone(&columns[column])).collect();
+/// A row that can have no duplicate may go anywhere, so those are spread.
+fn buckets_of(batch: &RecordBatch, key: &[usize]) -> Result<UInt8Array> {
+    let key: Vec<_> = key.iter().map(|&column| Arc::clone(batch.column(column))).collect();
     let bucket = |(row, hash): (usize, u64)| match has_no_duplicates(&key, row) {
         true => row as u8,
         // Hash tables use the lowest and the highest bits, which must not be equal within a bucket.
         false => (hash >> 40) as u8,
     };
-    let buckets = UInt8Array::from_iter_values(hashes(&key, rows)?.into_iter().enumerate().map(bucket));
+    Ok(UInt8Array::from_iter_values(hashes(&key, batch.num_rows())?.into_iter().enumerate().map(bucket)))
+}
+
+/// Adds each row's bucket as a last column.
+fn with_buckets(batch: RecordBatch, key: &[usize]) -> Result<(RecordBatch, UInt8Array)> {
+    let buckets = buckets_of(&batch, key)?;
+    let (schema, mut columns, _) = batch.into_parts();
     columns.push(Arc::new(buckets.clone()));
     let fields: Vec<_> =
         schema.fields().iter().cloned().chain([Field::new("_bucket", DataType::UInt8, false).into()]).collect();

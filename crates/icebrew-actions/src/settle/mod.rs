@@ -140,12 +140,13 @@ impl SettleStage {
     async fn settle(&self, engine: &Engine, mut rows: DayRows, rank_own_rows: bool) -> Result<Settled> {
         let groups = rows.groups(SortedWriter::capacity(engine));
         let mut earlier_by_bucket = if groups.len() > 1 { Some(self.spill_earlier(engine).await?) } else { None };
+        earlier_by_bucket.iter_mut().chain([&mut rows]).try_for_each(|rows| rows.group(&groups))?;
         let mut kept = SortedWriter::new(engine, &self.table)?;
         let (mut shadowed, mut outranked) =
             (SortedWriter::new(engine, &self.aside)?, SortedWriter::new(engine, &self.aside)?);
         let mut settled = Settled::default();
         for buckets in &groups {
-            let batches: Vec<_> = rows.take(buckets)?.try_collect()?;
+            let batches: Vec<_> = rows.take(buckets).try_collect()?;
             let Some(schema) = batches.first().map(RecordBatch::schema) else { continue };
             let batch = concat_rows(&schema, batches)?;
             let Some(dedup) = &self.dedup else {
@@ -155,7 +156,7 @@ impl SettleStage {
             };
             let mut judge = Judge::new(&batch, dedup, &self.time, engine.zone())?;
             match &mut earlier_by_bucket {
-                Some(earlier) => earlier.take(buckets)?.try_for_each(|earlier| judge.meet_earlier(&earlier?))?,
+                Some(earlier) => earlier.take(buckets).try_for_each(|earlier| judge.meet_earlier(&earlier?))?,
                 None => {
                     let mut batches = self.stream_earlier(engine)?;
                     while let Some(earlier) = batches.try_next().await? {
