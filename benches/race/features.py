@@ -1,16 +1,14 @@
-"""Races of the feature store: training sets and pushes."""
+"""What the races of the feature store share: a history with labels, Redis, and Feast."""
 
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import duckdb
-import polars as pl
-from timing import Contest, free_port, seconds
+from timing import Contest, free_port
 
 MONTH = 30 * 86_400
 
@@ -32,55 +30,19 @@ class FeatureRace(Contest):
     feast: Path | None = None
     redis_address = ""
 
+    def history(self, keys: int) -> Path:
+        return self.inputs.kept(f"history-{keys}", lambda folder: make_history(folder, keys))
+
     def stored_history(self, keys: int) -> Path:
-        project = self.inputs.kept(f"history-{keys}", lambda folder: make_history(folder, keys))
+        project = self.history(keys)
         shutil.rmtree(project / "warehouse", ignore_errors=True)
-        write = ["features", "write", "history_v1", "history.parquet", "--key", "user_id"]
-        print(f"| features write, {20 * keys} rows | {seconds(lambda: self.call(project, *write)):.2f} s |")
+        self.call(project, "features", "write", "history_v1", "history.parquet", "--key", "user_id")
         return project
 
-    def join(self) -> None:
-        for keys in (50_000, 500_000):
-            self.join_labels(self.stored_history(keys), f"{10 * keys} labels")
-
-    def join_labels(self, project: Path, label: str) -> None:
-        labels, history, out = (project / f"{name}.parquet" for name in ("labels", "history", "out"))
-        query = f"""SELECT l.*, h.* EXCLUDE (user_id, timestamp) FROM '{labels}' l
-            ASOF LEFT JOIN '{history}' h ON l.user_id = h.user_id AND ts >= timestamp"""
-        frame = (
-            pl.scan_parquet(labels)
-            .sort("ts")
-            .join_asof(
-                pl.scan_parquet(history).sort("timestamp"),
-                left_on="ts",
-                right_on="timestamp",
-                by="user_id",
-                check_sortedness=False,
-            )
+    def empty_redis(self) -> None:
+        subprocess.run(
+            ["redis-cli", "-u", f"redis://{self.redis_address}", "FLUSHALL"], check=True, capture_output=True
         )
-        call = ["features", "join", str(labels), "--time", "ts", "--use", "history_v1", "-o", str(out)]
-        copy = f"COPY ({query}) TO '{out}' (COMPRESSION zstd)"
-
-        def afresh(work: Callable[[], object]) -> float:
-            """Replacing a large file costs the file system more than making one."""
-            out.unlink(missing_ok=True)
-            return seconds(work)
-
-        peers: dict[str, Callable[[], object]] = {
-            "DuckDB": lambda: duckdb.execute(copy),
-            "Polars": lambda: frame.drop("timestamp").sink_parquet(out),
-        }
-        for peer, work in peers.items():
-            self.compare(f"{label}, {peer}", partial(afresh, work), partial(afresh, partial(self.call, project, *call)))
-
-    def push(self) -> None:
-        if self.feast is None:
-            print("| push | skipped: pass --feast PYTHON |")
-            return
-        project = self.stored_history(500_000)
-        with self.feast_beside(project) as feast:
-            push = partial(self.call, project, "features", "push", "history_v1", "--full")
-            self.compare("push of 500000 keys, Feast", partial(feast, "push"), partial(seconds, push))
 
     def feast_command(self, job: str, project: Path) -> list[str]:
         return [str(self.feast), str(Path(__file__).with_name("feast_peer.py")), job, str(project), self.redis_address]

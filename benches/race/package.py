@@ -1,48 +1,16 @@
-"""The Python package, against Feast and against the same calls of the command."""
+"""The Python package against Feast."""
 
-import shutil
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 import icebrew
 import pandas as pd
-import pyarrow.parquet as pq
 from features import FeatureRace
-from timing import LARGE_DAY, seconds
-
-QUERY = "SELECT country, count(DISTINCT device), avg(price) FROM actions.list_viewed_v1 GROUP BY country"
+from timing import seconds
 
 
 class PackageRace(FeatureRace):
-    def python(self) -> None:
-        """The command is the crate's call in a process of its own. A ratio under 1 is what Python adds."""
-        shop, history = self.inputs.shop(LARGE_DAY, 3), self.stored_history(500_000)
-        labels, out = history / "labels.parquet", history / "out.parquet"
-
-        def afresh(folder: Path) -> icebrew.Project:
-            shutil.rmtree(folder / "warehouse")
-            return icebrew.open(folder)
-
-        self.call(shop, "run")
-        self.report("run", lambda: self.call(afresh(shop).path, "run"), lambda: afresh(shop).run())
-        project = icebrew.open(shop)
-        self.report("sql", lambda: self.call(shop, "sql", QUERY), lambda: project.sql(QUERY).to_arrow())
-        self.report("check", lambda: self.call(shop, "check", "--rescan"), lambda: project.check(rescan=True))
-        write = ["features", "write", "history_v1", "history.parquet", "--key", "user_id"]
-        frame = pq.read_table(history / "history.parquet")
-        self.report(
-            "write",
-            lambda: self.call(afresh(history).path, *write),
-            lambda: afresh(history).features.write(frame, "history_v1", key="user_id"),
-        )
-        features, frame = icebrew.open(history).features, pq.read_table(labels)
-        join = ["features", "join", str(labels), "--time", "ts", "--use", "history_v1", "-o", str(out)]
-        theirs = partial(self.call, history, *join)
-        self.report("join", theirs, lambda: features.join(frame, "history_v1", time="ts").write(out))
-        theirs = partial(self.call, history, "features", "read", "history_v1", "-o", str(out))
-        self.report("read", theirs, lambda: features.read("history_v1").write(out))
-
     def feast_python(self) -> None:
         if self.feast is None:
             print("| Feast | skipped: pass --feast PYTHON |")

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -18,12 +17,14 @@ from cluster import ClusterRace
 from databases import DatabaseRace
 from features import FeatureRace
 from inputs import Inputs
+from overview import OverviewRace
 from package import PackageRace
 from pipelines import PipelineRace
-from shapes import ShapeRace
 from tables import TableRace
 from timing import LARGE_DAY, measured
 from web import WebRace
+
+ROWS_IN_FILES = "SELECT sum(num_rows) FROM parquet_file_metadata(?)"
 
 
 class Timing(NamedTuple):
@@ -55,13 +56,13 @@ class Race:
         os.sync()
         return self.run(project, "actions")
 
-    def against(self, label: str, project: Path, peers: list[str], own: Callable[[], Timing] | None = None) -> None:
+    def against(self, label: str, project: Path, peers: list[str]) -> None:
         """Takes turns, and checks that each peer writes as many rows as icebrew."""
         ours: list[Timing] = []
         theirs: dict[str, list[float]] = {peer: [] for peer in peers}
         peer_bytes = {}
         for turn in range(self.rounds):
-            ours.append(own() if own else self.build(project))
+            ours.append(self.build(project))
             for peer in (peer for peer in peers if peer != "spark" or turn < 3):
                 with tempfile.TemporaryDirectory() as out:
                     command = [sys.executable, str(Path(__file__).with_name("peers.py")), peer, str(project), out]
@@ -69,9 +70,7 @@ class Race:
                     theirs[peer].append(float(printed.split()[-1]))
                     peer_bytes[peer] = size(Path(out))
                     files = [str(file) for file in Path(out).glob("**/*.parquet") if file.is_file()]
-                    rows = duckdb.execute("SELECT sum(num_rows) FROM parquet_file_metadata(?)", [files]).fetchall()[0][
-                        0
-                    ]
+                    [(rows,)] = duckdb.execute(ROWS_IN_FILES, [files]).fetchall()
                     # DISTINCT also merges rows with a null in their key, which icebrew keeps.
                     if abs(rows - ours[-1].written()) > (rows // 100 if peer == "duckdb-ga4" else 0):
                         sys.exit(f"{peer} wrote {rows} rows, and icebrew {ours[-1].written()}")
@@ -88,9 +87,6 @@ class Race:
     def spark(self) -> None:
         self.against("shop", self.inputs.shop(LARGE_DAY, 3), ["spark"])
 
-    def small(self) -> None:
-        self.against("small shop", self.inputs.shop(20_000, 3), ["duckdb", "clickhouse"])
-
     def shuffled(self) -> None:
         self.against("shuffled keys", self.inputs.shuffled(self.inputs.shop(LARGE_DAY, 3)), ["duckdb"])
 
@@ -102,12 +98,6 @@ class Race:
             print("| GA4 | skipped: pass --ga4 FILE |")
         else:
             self.against("GA4", self.inputs.ga4(self.ga4_events, 10**9), ["duckdb-ga4"])
-
-    def features(self) -> None:
-        for project in (self.inputs.shop(20_000, 3), self.inputs.shop(LARGE_DAY, 3)):
-            self.build(project)
-            rebuild = lambda project=project: self.run(project, "features", "--rebuild")  # noqa: E731
-            self.against("features", project, ["duckdb-features"], rebuild)
 
     def memory(self) -> None:
         """One day of 5 GB, and a tenth of it, under a memory limit. The rows must equal those built without."""
@@ -186,16 +176,15 @@ class Race:
         print(f"| an hour added to 720 | {median(added):.2f} s | alone {median(single):.2f} s |")
 
 
-RACES = ["shop", "spark", "small", "shuffled", "gzip", "ga4", "features", "memory", "history", "hours"]
+RACES = ["shop", "spark", "shuffled", "gzip", "ga4", "memory", "history", "hours"]
 CONTESTS = {
+    "overview": OverviewRace,
     **dict.fromkeys(["planning", "scans", "changes", "commits"], TableRace),
-    **dict.fromkeys(["join", "push"], FeatureRace),
     **dict.fromkeys(["latency", "stream"], BackEndRace),
-    **dict.fromkeys(["python", "feast_python"], PackageRace),
+    "feast_python": PackageRace,
     **dict.fromkeys(["pages", "lookups"], WebRace),
     "cluster": ClusterRace,
     "database": DatabaseRace,
-    "shapes": ShapeRace,
     "dag": PipelineRace,
 }
 ALL = [*RACES, *CONTESTS]
@@ -204,6 +193,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", help=f"some of {', '.join(ALL)}; by default all")
     parser.add_argument("--icebrew", type=Path, required=True)
+    parser.add_argument("--crate-job", type=Path, required=True)
     parser.add_argument("--data", type=Path, required=True, help="where inputs are kept")
     parser.add_argument("--ga4", type=Path, help="a GA4 export as JSON Lines, plain or .gz")
     parser.add_argument("--feast", type=Path, help="a Python that has feast[redis,duckdb]")
@@ -213,6 +203,7 @@ if __name__ == "__main__":
     if unknown := set(arguments.races) - set(ALL):
         parser.error(f"unknown races: {', '.join(unknown)}")
     race, FeatureRace.feast, PipelineRace.airflow = Race(arguments), arguments.feast, arguments.airflow
+    OverviewRace.crate_job = arguments.crate_job
     for name in arguments.races or ALL:
         getattr(race if name in RACES else CONTESTS[name](race.inputs, race.rounds), name)()
         sys.stdout.flush()

@@ -181,6 +181,8 @@ fn bench(workspace: &Workspace, arguments: &[String]) -> Result<()> {
         .arg(race.join("race.py"))
         .arg("--icebrew")
         .arg(icebrew)
+        .arg("--crate-job")
+        .arg(workspace.build("crate-job", true)?)
         .arg("--data")
         .arg(data)
         .args(arguments))
