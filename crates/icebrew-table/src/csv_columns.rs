@@ -16,7 +16,7 @@ const NO_NUMBER: [&str; 7] = ["NA", "N/A", "#N/A", "NULL", "None", "-", r"\N"];
 
 /// With a decimal comma or thousands marks, a negative in another style, or a spreadsheet's error.
 static ODD_NUMBER: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r"^(-?[0-9][0-9.]*,[0-9]+|-?[0-9]{1,3}([, '][0-9]{3})+(\.[0-9]+)?|\([0-9][0-9.,]*\)|−[0-9.,]+|[0-9][0-9.,]*-|#[A-Z/0]+[!?])$").ok()
+    Regex::new(r"^(-?[0-9][0-9.]*,[0-9]+|-?[0-9]{1,3}([, '\u{a0}\u{202f}][0-9]{3})+([.,][0-9]+)?|\([0-9][0-9.,]*\)|−[0-9.,]+|[0-9][0-9.,]*-|#[A-Z/0]+[!?])$").ok()
 });
 
 /// The kinds of cells that a column has.
@@ -28,6 +28,20 @@ struct Seen {
     text: bool,
     /// The first, with its line.
     odd_number: Option<(u64, String)>,
+    /// The first whole number that a double cannot hold, with its line.
+    long_number: Option<(u64, String)>,
+}
+
+pub(crate) fn is_rounded_as_double(whole: i128) -> bool {
+    whole as f64 as i128 != whole
+}
+
+/// Rounded, one id would be taken for another.
+pub(crate) fn rounding_problem(line: u64, number: &str, column: &str) -> String {
+    format!(
+        "line {line}: `{number}` would be rounded, since column `{column}` can only be read as floating point; \
+         write whole numbers without `.0`, or use Parquet"
+    )
 }
 
 fn is_no_number(cell: &str) -> bool {
@@ -39,6 +53,10 @@ impl Seen {
         if self.text || cell.is_empty() {
         } else if cell.parse::<f64>().is_ok() {
             (self.number, self.text) = (true, matches!(cell.as_bytes(), [b'0', b'0'..=b'9', ..]));
+            if cell.len() > f64::DIGITS as usize && cell.trim_end_matches(".0").parse().is_ok_and(is_rounded_as_double)
+            {
+                self.long_number.get_or_insert_with(|| (line, cell.to_owned()));
+            }
         } else if is_no_number(cell) {
             self.no_number = true;
         } else if ODD_NUMBER.as_ref().is_some_and(|odd| odd.is_match(cell)) {
@@ -94,6 +112,9 @@ pub(crate) fn typed(csv: CsvFile, zone: Zone) -> Fallible<(Schema, File)> {
             number if number.is_numeric() && seen.text => DataType::Utf8,
             other => other.clone(),
         };
+        if let Some((line, cell)) = seen.long_number.filter(|_| data_type.is_floating()) {
+            return Err(rounding_problem(line, &cell, field.name()).into());
+        }
         fields.push(Field::new(field.name(), data_type, true));
     }
     Ok((Schema::new(fields), copy))

@@ -145,7 +145,7 @@ impl Upsert {
         Ok(DataFrame::new(state, plan))
     }
 
-    pub fn new_rows(&self, engine: &Engine, table: &Table) -> Result<DataFrame> {
+    fn new_rows(&self, engine: &Engine, table: &Table) -> Result<DataFrame> {
         engine.read_files(table.schema(), self.files.iter().map(StoredFile::from).collect())
     }
 

@@ -1,7 +1,7 @@
 //! A user's Parquet, CSV or JSON Lines file as rows to query.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
+use std::io::BufReader;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use icebrew_io::{Glob, local_path};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 
 use crate::shared_file::SharedFile;
-use crate::{CsvFile, Engine, Fallible, Result, TableError, csv_columns, decode_text, external};
+use crate::{CsvFile, Engine, Fallible, Result, TableError, csv_columns, decode_text, external, json_columns};
 
 #[derive(Clone, Debug)]
 enum Format {
@@ -116,10 +116,7 @@ impl LocalFile {
         let (schema, content) = match &format {
             Format::Parquet(footer) => (footer.schema().as_ref().clone(), file),
             Format::Csv => csv_columns::typed(CsvFile::new(decode_text(file))?, zone)?,
-            Format::Json => {
-                let copy = json_lines(file)?;
-                (arrow::json::reader::infer_json_schema(BufReader::new(&copy), None)?.0, copy)
-            }
+            Format::Json => json_columns::typed(file)?,
         };
         if schema.fields().is_empty() {
             return Err("it is empty".into());
@@ -179,18 +176,4 @@ impl PartitionStream for LocalFile {
         let batches = futures::stream::iter(0..parts).map(start).buffered(PARTS_AT_ONCE).flatten();
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
     }
-}
-
-/// A temporary copy with an object per line. The file may also be one array of objects.
-fn json_lines(file: File) -> Fallible<File> {
-    let (mut text, mut copy) = (BufReader::new(decode_text(file)), BufWriter::new(tempfile::tempfile()?));
-    if text.fill_buf()?.trim_ascii_start().starts_with(b"[") {
-        serde_json::from_reader::<_, Vec<serde_json::Value>>(text)?
-            .iter()
-            .try_for_each(|row| writeln!(copy, "{row}"))?;
-    } else {
-        io::copy(&mut text, &mut copy)?;
-    }
-    let mut copy = copy.into_inner()?;
-    Ok(copy.rewind().map(|()| copy)?)
 }

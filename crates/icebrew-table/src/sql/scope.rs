@@ -262,7 +262,13 @@ impl<'a> Scope<'a> {
     }
 
     /// A time as text, as a timestamp, or as in Spark, as seconds after the epoch. The result is in microseconds.
-    pub(super) async fn instant(&mut self, time: ast::Expr) -> Result<i64> {
+    pub(super) async fn instant(&mut self, mut time: ast::Expr) -> Result<i64> {
+        // Arrow reads no time without seconds.
+        if let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(text), .. }) = &mut time
+            && let [.., b' ' | b'T', _, _, b':', _, _] = text.as_bytes()
+        {
+            text.push_str(":00");
+        }
         let mut time = self.constant(time)?;
         if time.get_type(&DFSchema::empty())?.is_numeric() {
             time = datafusion::logical_expr::cast(time, arrow::datatypes::DataType::Int64);

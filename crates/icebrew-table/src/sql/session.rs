@@ -119,14 +119,19 @@ impl SqlSession {
     pub async fn execute(&mut self, statement: &Statement) -> Result<Outcome> {
         let mut backoff = Backoff::default();
         loop {
-            match Box::pin(self.attempt(statement)).await {
+            match self.attempt(statement).await {
                 Err(TableError::Metadata(MetadataError::Conflict { .. })) if backoff.pause().await => {}
                 outcome => return outcome,
             }
         }
     }
 
-    async fn attempt(&mut self, statement: &Statement) -> Result<Outcome> {
+    /// Boxed, since each crate that awaits an `async fn` compiles it anew, with all that it awaits.
+    fn attempt<'a>(&'a mut self, statement: &'a Statement) -> futures::future::BoxFuture<'a, Result<Outcome>> {
+        Box::pin(self.carry_out(statement))
+    }
+
+    async fn carry_out(&mut self, statement: &Statement) -> Result<Outcome> {
         let mut scope = Scope::new(self, &statement.notes);
         let effect = match statement.command.clone() {
             Command::Query(query) => {

@@ -50,6 +50,29 @@ async fn numbers_codes_and_times_in_text_files_keep_their_meaning() {
 }
 
 #[tokio::test]
+async fn a_long_id_is_never_rounded() {
+    const ID: &str = "9007199254740993";
+    let json = |second| format!("{{\"sku\":{second},\"price\":1}}\n\n{{\"sku\":{ID},\"price\":2}}\n");
+    let csv = |second| format!("sku,price\n{second},1\n{ID},2\n");
+    for (name, text) in [("a.jsonl", json("2")), ("a.csv", csv("2"))] {
+        assert_eq!(read(name, text.as_bytes()).await, Ok(format!("2,1 {ID},2")));
+    }
+    let nested = json("2.0").replace("\"sku\":", "\"sku\":[{\"id\":").replace(",\"price", "}],\"price");
+    for (name, text) in [("a.jsonl", json("2.0")), ("a.jsonl", nested), ("a.csv", csv("2.0"))] {
+        let error = read(name, text.as_bytes()).await.unwrap_err();
+        assert!(error.contains(&format!("line 3: `{ID}` would be rounded, since column `sku")), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_value_that_cannot_be_read_is_named_by_its_line() {
+    let error = read("a.jsonl", b"{\"price\":1}\n\n{\"price\":NaN}\n").await.unwrap_err();
+    assert!(error.contains("line 3 is not valid JSON: expected value at column 10"), "{error}");
+    let error = read("a.csv", b"sku;price\na;1 234,5\n").await.unwrap_err();
+    assert!(error.contains("line 2: `1 234,5` in column `price`"), "{error}");
+}
+
+#[tokio::test]
 async fn row_groups_come_in_the_order_of_their_file() {
     use parquet::file::properties::WriterProperties;
     let fixture = Fixture::new();

@@ -26,6 +26,7 @@ async fn earlier_states_are_read_by_snapshot_time_tag_and_branch() {
         SELECT b FROM s.t FOR VERSION AS OF 'work' ORDER BY b => 2 11 12;
         SELECT a FROM s.t.tag_First => 1;
         SELECT * FROM s.t TIMESTAMP AS OF '2001-01-01' => ! its history starts at;
+        SELECT count(*) FROM s.t TIMESTAMP AS OF '2100-01-01 12:00' => 2;
         SELECT * FROM s.t VERSION AS OF 7 => ! no snapshot 7;
         SELECT * FROM s.t VERSION AS OF 'wrok' => ! did you mean `work`;
         INSERT INTO s.t.tag_First VALUES (1) => ! read-only;
