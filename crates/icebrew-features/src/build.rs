@@ -10,9 +10,7 @@ use datafusion::scalar::ScalarValue;
 use futures::StreamExt;
 use iceberg::spec::DataFile;
 use icebrew_core::Slot;
-use icebrew_table::{
-    Engine, Layout, SortedWriter, StoredFile, Table, TableName, WriteTarget, check_repeatable, column,
-};
+use icebrew_table::{Engine, Layout, SortedWriter, Table, TableName, WriteTarget, check_repeatable, column};
 use itertools::Itertools;
 
 use crate::keys::check_keys;
@@ -88,9 +86,7 @@ impl FeatureSetSpec {
         target: &WriteTarget,
     ) -> Result<Vec<DataFile>> {
         let files = engine.write(target, self.rows(engine, inputs, day).await?).await?;
-        let checked =
-            check_keys(engine.read_files(target.schema(), files.iter().map(StoredFile::from).collect())?, &self.key)
-                .await;
+        let checked = check_keys(engine, target.schema(), &files, &self.key).await;
         if checked.is_err() {
             engine.discard(files.iter().map(DataFile::file_path).collect_vec()).await?;
         }

@@ -88,7 +88,7 @@ impl FeatureStore {
         let within = column(DAY).in_list(days.iter().copied().map(day_literal).collect(), false);
         let upsert = Upsert { files: writer.finish().await?, key, within };
         let staged = StagedWrite { engine: engine.clone(), spec, table, upsert, days };
-        match check_keys(staged.upsert.new_rows(engine, &staged.table)?, &staged.upsert.key).await {
+        match check_keys(engine, staged.table.schema(), &staged.upsert.files, &staged.upsert.key).await {
             Ok(()) => Ok(staged),
             Err(error) => staged.discard().await.and(Err(error)),
         }

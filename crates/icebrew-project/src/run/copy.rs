@@ -7,7 +7,7 @@ use datafusion::common::runtime::SpawnedTask;
 use iceberg::spec::DataFile;
 use icebrew_actions::PostgresSpec;
 use icebrew_core::{ARRIVAL_DAY, Day, Fingerprint, Slot, describe};
-use icebrew_table::{Engine, SortedWriter, StoredFile, WriteTarget};
+use icebrew_table::{Engine, SortedWriter, WriteTarget};
 use itertools::Itertools;
 
 use super::publish::Draft;
@@ -58,8 +58,8 @@ impl Run<'_> {
         (draft.accounting.rows, draft.accounting.erased) = (rows + erased, erased);
         let mut failure = None;
         if !spec.key.is_empty() {
-            let staged = engine.read_files(draft.table.schema(), files.iter().map(StoredFile::from).collect())?;
-            failure = icebrew_features::check_keys(staged, &spec.key).await.err().map(|error| describe(&error));
+            let checked = icebrew_features::check_keys(engine, draft.table.schema(), &files, &spec.key).await;
+            failure = checked.err().map(|error| describe(&error));
         }
         if let Some(failure) = if failure.is_some() { failure } else { draft.gate(self, today, &files).await? } {
             draft.withhold(self, today, &files, failure).await?;
