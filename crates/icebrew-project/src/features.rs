@@ -1,6 +1,5 @@
 //! The project's part in its feature store: declarations, checks, definitions and the address of the online store.
 
-use crate::erase::Erased;
 use std::sync::Arc;
 
 use datafusion::prelude::DataFrame;
@@ -9,6 +8,7 @@ use icebrew_features::{
 };
 use icebrew_table::AsOf;
 
+use crate::erase::Erased;
 use crate::quality::Inspector;
 use crate::state::{Ledger, TrainingSets};
 use crate::{Project, ProjectError, Result};

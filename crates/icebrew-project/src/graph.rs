@@ -1,8 +1,8 @@
 //! The tables that a project builds, compiled, each after its inputs.
 
-use crate::database::Reading;
 use std::collections::BTreeSet;
 
+use futures::future::BoxFuture;
 use icebrew_actions::{ActionDefinition, PostgresSpec};
 use icebrew_core::{ARRIVAL_DAY, Every, Suggestion, describe};
 use icebrew_features::{Copies, FeatureSetSpec, Input, Inputs, Timeline};
@@ -10,6 +10,7 @@ use icebrew_table::{Layout, PartitionField, TableName};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+use crate::database::Reading;
 use crate::state::Definition;
 use crate::{Project, ProjectError, Result};
 
@@ -61,12 +62,16 @@ impl Node {
 
 impl Graph {
     /// Fails on anything in the project that cannot run. It reads no rows.
-    pub(crate) async fn compile(project: &Project) -> Result<Self> {
-        match Self::compile_with(project, false).await {
-            // A set may use a column that its database has gained since the last copy.
-            Err(error) if !project.file.databases.is_empty() => Self::compile_with(project, true).await.or(Err(error)),
-            graph => graph,
-        }
+    pub(crate) fn compile(project: &Project) -> BoxFuture<'_, Result<Self>> {
+        Box::pin(async move {
+            match Self::compile_with(project, false).await {
+                // A set may use a column that its database has gained since the last copy.
+                Err(error) if !project.file.databases.is_empty() => {
+                    Self::compile_with(project, true).await.or(Err(error))
+                }
+                graph => graph,
+            }
+        })
     }
 
     async fn compile_with(project: &Project, asks_databases: bool) -> Result<Self> {

@@ -189,7 +189,7 @@ fn check_entries(file: &ProjectFile, registry: &mut Registry) -> Result<(), (Str
     ) -> Result<(), (String, String)> {
         checked.map(drop).map_err(|error| (format!("{section}.{name}"), describe(&error)))
     }
-    for (name, source) in file.sources.iter().chain(&file.databases) {
+    for (name, source) in file.all_sources() {
         at("sources", name, check_name(name))?;
         at("sources", name, source.check())?;
         if let Some(PostgresSpec { connection, .. }) = &source.postgres

@@ -97,9 +97,7 @@ impl Project {
     }
 
     async fn drop_built_days(&self, table: &Table, mut ledger: Ledger, before: Day, dry_run: bool) -> Result<u64> {
-        let kept =
-            ledger.days.iter().filter(|(_, entry)| !entry.dropped).map(|(day, _)| day).chain(ledger.edits.keys());
-        let mut old = kept.copied().filter(|slot| slot.day() < before).sorted().dedup().collect_vec();
+        let mut old = ledger.days_with_rows().into_iter().filter(|slot| slot.day() < before).collect_vec();
         // The last old copy of a database is still what later days see, or what their changes apply to.
         let database = self.file.databases.get(&table.name().table).filter(|_| table.name().namespace == RAW);
         let base = database.and_then(|source| source.postgres.as_ref()).and_then(|spec| Some((old.pop()?, &spec.key)));

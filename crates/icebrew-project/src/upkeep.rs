@@ -1,7 +1,5 @@
 //! Upkeep of all of a project's tables.
 
-use crate::Dropped;
-use crate::graph::Graph;
 use std::collections::HashSet;
 
 use icebrew_core::describe;
@@ -9,6 +7,8 @@ use icebrew_metadata::{ORPHAN_AGE, Removal};
 use icebrew_table::{Maintenance, Table, TableName};
 use serde::Serialize;
 
+use crate::Dropped;
+use crate::graph::Graph;
 use crate::run::lock;
 use crate::state::{Holds, LINES_FOLDER, Ledger, TrainingSets};
 use crate::{Progress, Project, Result};

@@ -1,6 +1,5 @@
 //! A project's tables, as tasks use them.
 
-use crate::graph::RAW;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,6 +9,7 @@ use icebrew_pipeline::{DaySpan, Log, Outcome, RowSource, Tables, TaskError};
 use icebrew_quality::{CheckResult, Status};
 use itertools::Itertools;
 
+use crate::graph::RAW;
 use crate::{CheckOptions, DayState, Days, Progress, Project, RunOptions, RunReport, Undelivered};
 
 pub(super) struct ProjectTables(pub(super) Arc<Project>);

@@ -23,8 +23,17 @@ use crate::{Project, ProjectError, Result};
 const PREVIEW_BYTES: usize = 32 << 20;
 const MAX_SQL_CHARS: usize = 4000;
 /// These make values of any size from a few characters, and a preview runs in a shared server.
-const UNBOUNDED_FUNCTIONS: [&str; 7] =
-    ["repeat", "range", "generate_series", "array_repeat", "list_repeat", "array_resize", "list_resize"];
+const UNBOUNDED_FUNCTIONS: [&str; 9] = [
+    "repeat",
+    "lpad",
+    "rpad",
+    "range",
+    "generate_series",
+    "array_repeat",
+    "list_repeat",
+    "array_resize",
+    "list_resize",
+];
 
 /// An action with the keys of the project file, and the new parsers that it needs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -42,6 +42,11 @@ impl<'a> Inspector<'a> {
         Self { project, run_id: uuid::Uuid::now_v7().to_string(), waiver, results, stored, history, passed }
     }
 
+    /// Whether the run is there to publish some other day than this.
+    pub(crate) fn waives_another(&self, day: Option<Slot>) -> bool {
+        self.waiver.as_ref().zip(day).is_some_and(|(waiver, day)| waiver.day != day)
+    }
+
     /// Checks one day's staged rows. Returns why the day must be held back, if it must.
     pub(crate) async fn gate(
         &self,

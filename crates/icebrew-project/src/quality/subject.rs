@@ -42,23 +42,24 @@ impl Project {
         let is_defined = [ACTIONS, FEATURES, RAW].contains(&name.namespace.as_str());
         let ledger = Some(Ledger::of(is_defined.then_some(&table)).await?).filter(|ledger| ledger.definition.is_some());
         let has_days = ledger.is_some() || name.namespace == FEATURES;
-        let time = has_days.then(|| Ledger::slot_columns(name).0.to_owned()).or(time);
+        let rows = engine.read(&table)?;
+        let time = has_days.then(|| Ledger::slot_columns(name).0.to_owned()).or(time.map(|time| spelled(&rows, time)));
         let is_own = table.was_made_here() && self.warehouse.holds(&table);
-        Ok(Subject {
-            rows: engine.read(&table)?,
-            engine,
-            table: Some(table),
-            is_own,
-            ledger,
-            time,
-            days: OnceCell::new(),
-        })
+        Ok(Subject { rows, engine, table: Some(table), is_own, ledger, time, days: OnceCell::new() })
     }
+}
+
+/// The column's name in the letter case that `rows` have it in.
+fn spelled(rows: &DataFrame, column: String) -> String {
+    let alike =
+        rows.schema().fields().iter().map(|field| field.name()).filter(|name| name.eq_ignore_ascii_case(&column));
+    alike.min_by_key(|name| **name != column).cloned().unwrap_or(column)
 }
 
 impl Subject {
     pub async fn of_file(engine: &Engine, path: &Path, time: Option<String>) -> Result<Self> {
         let rows = engine.read_local_file(path).await?;
+        let time = time.map(|time| spelled(&rows, time));
         Ok(Self { engine: engine.clone(), rows, table: None, is_own: false, ledger: None, time, days: OnceCell::new() })
     }
 
@@ -120,10 +121,7 @@ impl Subject {
     pub(super) async fn days(&self) -> Result<&BTreeSet<Slot>> {
         let find = || async {
             let time = match (&self.ledger, &self.time) {
-                (Some(ledger), _) => {
-                    let kept = ledger.days.iter().filter(|(_, entry)| !entry.dropped).map(|(day, _)| day);
-                    return Ok(kept.chain(ledger.edits.keys()).copied().collect());
-                }
+                (Some(ledger), _) => return Ok(ledger.days_with_rows()),
                 (None, Some(time)) => cast(column(time), DataType::Date32),
                 (None, None) => return Ok(BTreeSet::new()),
             };

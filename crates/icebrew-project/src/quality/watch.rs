@@ -1,6 +1,5 @@
 //! A source's parsers and checks, on messages that have just come.
 
-use crate::erase::{Erased, record_table};
 use arrow::array::{AsArray, Date32Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp::eq;
@@ -11,6 +10,7 @@ use icebrew_quality::{CheckResult, Checker, Sample, Vigil};
 use icebrew_table::TableName;
 use itertools::Itertools;
 
+use crate::erase::{Erased, record_table};
 use crate::graph::{ACTIONS, Graph};
 use crate::{Project, Result};
 

@@ -52,8 +52,13 @@ impl Project {
             days: Days::only(day.day()),
             ..RunOptions::default()
         };
-        self.run_with(&options, progress, Some(Waiver { table: table.name().clone(), day, reason: reason.to_owned() }))
-            .await
+        let waiver = Some(Waiver { table: table.name().clone(), day, reason: reason.to_owned() });
+        let report = self.run_with(&options, Arc::clone(&progress), waiver.clone()).await?;
+        // A day that failed under --rebuild is not stale. The run above has shown that its definition is unchanged.
+        if report.succeeded() && Holds::of(&table).await?.has(day) {
+            return self.run_with(&RunOptions { rebuild: true, ..options }, progress, waiver).await;
+        }
+        Ok(report)
     }
 }
 

@@ -14,9 +14,9 @@ mod scope;
 mod source;
 mod undated;
 
-use crate::erase::Erased;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use icebrew_core::Slot;
 use icebrew_table::TableName;
 use itertools::Itertools;
@@ -25,6 +25,7 @@ pub use self::held::held_table;
 pub use self::scope::Days;
 use self::scope::Scope;
 pub(crate) use self::scope::{MAX_DAYS, due_slots};
+use crate::erase::Erased;
 use crate::graph::{FEATURES, Graph, Kind, Node};
 use crate::quality::{Inspector, Waiver};
 use crate::state::World;
@@ -102,7 +103,17 @@ impl Project {
         }
     }
 
-    async fn attempt(
+    /// Boxed, since each crate that awaits an `async fn` compiles it anew, with all that it awaits.
+    fn attempt<'a>(
+        &'a self,
+        options: &'a RunOptions,
+        progress: Arc<dyn Progress>,
+        waiver: Option<Waiver>,
+    ) -> BoxFuture<'a, Result<RunReport>> {
+        Box::pin(self.build_stale(options, progress, waiver))
+    }
+
+    async fn build_stale(
         &self,
         options: &RunOptions,
         progress: Arc<dyn Progress>,
@@ -196,7 +207,7 @@ impl<'a> Run<'a> {
             // These flags speak only of the days that were asked for.
             let plain = crate::state::Permits { copy_again: permits.copy_again, ..Default::default() };
             let mut plain = self.world.survey(node, plain, last, inputs_are_final).await?;
-            plain.retain(|&day, _| !self.scope.is_asked(&node.name, day));
+            plain.retain(|&day, _| !self.scope.is_asked(&node.name, day) || self.inspector.waives_another(day));
             statuses.extend(plain);
         }
         statuses.extend(

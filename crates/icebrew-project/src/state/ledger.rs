@@ -3,7 +3,6 @@
 //! It is a JSON file that the snapshot's summary points to, so it commits with the rows and follows a rollback.
 //! Inline, it would be repeated in every snapshot of the metadata file.
 
-use crate::graph::FEATURES;
 use std::collections::{BTreeMap, BTreeSet};
 
 use icebrew_core::{ARRIVAL_DAY, ARRIVED_BY, Day, Every, Fingerprint, Slot};
@@ -15,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::record::{encode_record, read_record};
 use super::{Definition, Edit, Origin};
 use crate::Result;
+use crate::graph::FEATURES;
 
 const PROPERTY: &str = "ledger";
 
@@ -130,6 +130,12 @@ impl Ledger {
         } else {
             Ok(Self::default())
         }
+    }
+
+    /// Those that retention has left, and those written by hand.
+    pub(crate) fn days_with_rows(&self) -> BTreeSet<Slot> {
+        let kept = self.days.iter().filter(|(_, entry)| !entry.dropped).map(|(day, _)| day);
+        kept.chain(self.edits.keys()).copied().collect()
     }
 
     pub(crate) fn every(&self) -> Every {

@@ -55,6 +55,28 @@ async fn a_held_back_day_is_inspected_then_published_with_its_reason() {
 }
 
 #[tokio::test]
+async fn a_day_that_failed_as_it_was_rebuilt_is_published_too() {
+    let shop = Shop::new();
+    arrive(&shop, 1, 1, -5);
+    shop.run().await;
+    shop.define("checks.buys { table = actions.buy_v1, constraints = [{ metric = is_non_negative, column = price }] }");
+    let rebuilt = shop.run_with(RunOptions { rebuild: true, ..RunOptions::default() }).await;
+    assert_eq!(states(&rebuilt.tables, "buy_v1"), "1 held back");
+    let table = TableName::new("actions", "buy_v1");
+    let published = shop.open().await.publish(&table, day(1), "refunds", Arc::new(Silent)).await.unwrap();
+    assert_eq!(states(&published.tables, "buy_v1"), "1 built");
+    assert_eq!(shop.sql("SELECT count(*) FROM held_actions.buy_v1").await, "0");
+}
+
+#[tokio::test]
+async fn the_time_column_of_a_suite_matches_in_any_letter_case() {
+    let shop = Shop::with("checks.f { file = f.csv, time = at, constraints = [{ metric = size, equals = 1 }] }");
+    shop.write("f.csv", "AT,n\n2026-01-01,1\n2026-01-02,2\n");
+    let results = shop.open().await.check(&CheckOptions::default()).await.unwrap().results;
+    assert_eq!(Vec::from_iter(results.iter().map(|result| result.value)), [Some(1.0); 2]);
+}
+
+#[tokio::test]
 async fn drift_is_measured_against_staged_and_published_days() {
     let shop = checked("{ metric = distribution_drift, column = price, max = 0.2 }");
     [(1, 5), (2, 5), (3, 50)].into_iter().for_each(|(on, price)| arrive(&shop, on, 20, price));
