@@ -13,12 +13,15 @@ use crate::{IoError, Result};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct StorageSettings {
+    /// For `s3://` and `s3a://`.
     pub s3: S3Settings,
+    /// For `gs://`.
     pub gcs: GcsSettings,
+    /// For `abfss://`, `wasbs://` and `az://`.
     pub azure: AzureSettings,
-    /// For one request, or one part of a large file.
+    /// For one request, or one part of a large file. By default, `60s`.
     pub timeout: Span,
-    /// How often a request that may pass is tried again.
+    /// How often a request that may pass is tried again. By default, 6.
     pub retries: u8,
 }
 
@@ -41,44 +44,59 @@ impl Default for StorageSettings {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct S3Settings {
+    /// The URL of a store other than AWS's.
     pub endpoint: Option<String>,
+    /// By default, `AWS_REGION`, `AWS_DEFAULT_REGION` or `us-east-1`.
     pub region: Option<String>,
+    /// In place of AWS's usual credentials.
     #[serde(skip_serializing)]
     pub access_key_id: Option<Secret>,
+    /// The secret of that key.
     #[serde(skip_serializing)]
     pub secret_access_key: Option<Secret>,
+    /// For a temporary key.
     #[serde(skip_serializing)]
     pub session_token: Option<Secret>,
+    /// A profile in AWS's configuration files.
     #[serde(skip_serializing)]
     pub profile: Option<String>,
+    /// A role to assume.
     #[serde(skip_serializing)]
     pub role_arn: Option<String>,
+    /// The KMS key that new files are encrypted with.
     pub kms_key_id: Option<String>,
     /// Puts the bucket in the host's name, and not in the path.
     pub virtual_host: bool,
+    /// Signs no request, for a public bucket.
     pub anonymous: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct GcsSettings {
+    /// The URL of a store other than Google's.
     pub endpoint: Option<String>,
     /// A service account's JSON file.
     #[serde(skip_serializing)]
     pub credential_file: Option<String>,
+    /// An OAuth2 access token.
     #[serde(skip_serializing)]
     pub token: Option<Secret>,
+    /// Signs no request, for a public bucket.
     pub anonymous: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct AzureSettings {
+    /// In place of the account's own URL.
     pub endpoint: Option<String>,
     /// For locations that name none.
     pub account: Option<String>,
+    /// The account's access key.
     #[serde(skip_serializing)]
     pub account_key: Option<Secret>,
+    /// A shared access signature.
     #[serde(skip_serializing)]
     pub sas_token: Option<Secret>,
 }

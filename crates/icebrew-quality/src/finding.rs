@@ -1,7 +1,6 @@
 //! A constraint's value. Some need more than states: the schema, a query, another table or earlier days.
 
 use arrow::array::AsArray;
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Float64Type, Schema};
 use datafusion::logical_expr::{lit, try_cast};
 use datafusion::prelude::DataFrame;
@@ -158,11 +157,7 @@ impl Checker<'_> {
         let found = self.engine.query(&sql, tables).await?.limit(0, Some(2))?.collect().await?;
         match found.iter().filter(|batch| batch.num_rows() > 0).exactly_one() {
             Ok(only) if (only.num_rows(), only.num_columns()) == (1, 1) => {
-                let number = cast_with_options(
-                    only.column(0),
-                    &DataType::Float64,
-                    &CastOptions { safe: false, ..CastOptions::default() },
-                )?;
+                let number = icebrew_table::cast_strictly(only.column(0), &DataType::Float64)?;
                 Ok(number.as_primitive::<Float64Type>().iter().next().flatten())
             }
             _ => invalid("the query must give one row of one column"),

@@ -1,4 +1,3 @@
-use crate::arrival;
 use std::collections::BTreeMap;
 
 use arrow::array::{BooleanArray, RecordBatch};
@@ -8,6 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Attribute, OnError, Registry, UserError, ValueType, is_default};
+use crate::arrival;
 use crate::json::{Literal, Step, parse_path};
 use crate::{Json, Result};
 

@@ -1,7 +1,5 @@
 //! A chunk of lines to batches of rows, rejects and counts.
 
-use super::{ERASED_REASON, LineProbe};
-use crate::ActionDefinition;
 use arrow::array::RecordBatch;
 use icebrew_core::{Slot, Zone};
 use icebrew_table::Engine;
@@ -10,7 +8,9 @@ use super::compile::CompiledAction;
 use super::event_types::EventTypes;
 use super::extract::{RowBuilder, Scratch};
 use super::finish::Arrival;
+use super::{ERASED_REASON, LineProbe};
 use super::{FileCounts, ParseStage, Reject};
+use crate::ActionDefinition;
 use crate::json::{self, Cell, Event, Lists, Literal, Step, Texts, Trie, Value, parse_path};
 use crate::read::{Chunk, WantedColumns};
 use crate::{Registry, Result};

@@ -112,8 +112,7 @@ impl Computation {
             Ok(match values.data_type() {
                 // As everywhere, a time's digits past the microsecond are dropped.
                 DataType::Timestamp(..) if matches!(self.data_type, DataType::Timestamp(..)) => {
-                    let strict = arrow::compute::CastOptions { safe: false, ..Default::default() };
-                    arrow::compute::cast_with_options(&values, &self.data_type, &strict)?
+                    icebrew_table::cast_strictly(&values, &self.data_type)?
                 }
                 _ => cast_exactly(column, &values, &self.data_type)?,
             })

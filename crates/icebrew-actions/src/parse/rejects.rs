@@ -1,6 +1,5 @@
 //! The rows of `rejects.SOURCE`.
 
-use crate::arrival;
 use std::fmt::Write;
 use std::sync::Arc;
 
@@ -11,6 +10,7 @@ use icebrew_table::{Layout, PartitionField, Partitions, SortField, iceberg_schem
 use serde::Serialize;
 
 use crate::Result;
+use crate::arrival;
 
 /// A line with a million bad elements is not stored a million times.
 const REPEATED_RAW_BYTES: usize = 1 << 20;

@@ -5,7 +5,6 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use futures::StreamExt;
 use iceberg::spec::Schema;
@@ -117,8 +116,7 @@ impl Batches {
             }
             _ => return Arc::clone(values),
         };
-        cast_with_options(values, &wanted, &CastOptions { safe: false, ..CastOptions::default() })
-            .unwrap_or_else(|_| Arc::clone(values))
+        icebrew_table::cast_strictly(values, &wanted).unwrap_or_else(|_| Arc::clone(values))
     }
 }
 

@@ -28,7 +28,11 @@ impl SqliteCatalog {
             Ok(replies) => replies.into_iter().map(Ok).collect(),
             Err(cause) => vec![Err(cause.to_string()); requests.len()],
         };
-        Self { database: Sqlite { path: path.to_owned(), requests: Batcher::new(serve) }, name: name.to_owned(), storage }
+        Self {
+            database: Sqlite { path: path.to_owned(), requests: Batcher::new(serve) },
+            name: name.to_owned(),
+            storage,
+        }
     }
 }
 

@@ -36,3 +36,17 @@ async fn other_storage_is_refused_by_name() {
     let error = Storage::new().unwrap().read("ftp://bucket/key").await.unwrap_err();
     assert!(matches!(error, IoError::UnsupportedLocation(location) if location == "ftp://bucket/key"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn of_syncs_that_wait_together_only_that_of_a_lost_file_fails() {
+    let (folder, storage) = (tempfile::tempdir().unwrap(), Storage::new().unwrap());
+    let files: Vec<_> = (0..100).map(|number| resolve(folder.path(), &format!("{}/{number}", number % 7))).collect();
+    for file in &files {
+        storage.stage(file, "rows").await.unwrap();
+    }
+    assert!(storage.stage(&files[0], "again").await.is_err());
+    storage.delete(&files[60]).await.unwrap();
+    let synced = futures::future::join_all(files.iter().map(|file| storage.sync([file.as_str()]))).await;
+    let failed: Vec<_> = synced.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref().err()?))).collect();
+    assert!(matches!(failed[..], [(60, error)] if error.is_not_found()), "{failed:?}");
+}
