@@ -23,21 +23,17 @@ pub(crate) fn row_bytes(columns: &[ArrayRef]) -> Result<Rows> {
     Ok(RowConverter::new(fields.collect())?.convert_columns(columns)?)
 }
 
-/// Fails, with examples, if a key in these new files is null, or repeated within a partition.
+/// Fails, with examples, if a key in these new files is null or repeated. Equal keys must share a partition.
 pub async fn check_keys(engine: &Engine, schema: &Schema, files: &[DataFile], key: &[String]) -> Result<()> {
     let stored = files.iter().map(|file| (file.partition(), StoredFile::from(file)));
     let mut partitions = IndexMap::<_, Vec<_>>::new();
     stored.for_each(|(partition, file)| partitions.entry(partition).or_default().push(file));
     let job = |files: Vec<StoredFile>| {
         let (engine, schema, key) = (engine.clone(), schema.clone(), key.to_vec());
-        async move {
-            if hashes_differ(&engine, &schema, &files, &key).await? {
-                return Ok(());
-            }
-            find_bad_keys(engine.read_files(&schema, files)?, &key).await
-        }
+        async move { Ok(if hashes_differ(&engine, &schema, &files, &key).await? { Vec::new() } else { files }) }
     };
-    in_parallel(partitions.into_values().map(job).collect(), engine.lanes()).try_collect().await
+    let doubtful = in_parallel(partitions.into_values().map(job).collect(), engine.lanes()).try_concat().await?;
+    if doubtful.is_empty() { Ok(()) } else { find_bad_keys(engine.read_files(schema, doubtful)?, key).await }
 }
 
 /// True only if no key is null or repeated. It takes a fraction of the time of grouping by the key.

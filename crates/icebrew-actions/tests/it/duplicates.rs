@@ -137,6 +137,6 @@ async fn spilling_changes_no_row() {
 #[tokio::test(flavor = "multi_thread")]
 async fn grouping_in_memory_changes_no_row() {
     // The rows fit in a quarter of this, and not in the sixth that is settled at once.
-    check(3, 20_000, None, 4 << 20).await;
-    check(4, 20_000, Some(5), 4 << 20).await;
+    check(3, 20_000, None, 3500 << 10).await;
+    check(4, 20_000, Some(5), 3500 << 10).await;
 }
