@@ -73,12 +73,13 @@ impl Texts {
             // Parsed alone first, so that a syntax error names its own file and line.
             hocon::parse_string_with_options(text, options().with_resolve_substitutions(false))
                 .map_err(|error| syntax_error(name, error))?;
-            document.append(tokens);
+            document.append(&tokens);
         }
-        let resolved = hocon::parse_string_with_options(&document.text, options()).map_err(|error| match error {
-            HoconError::Resolve(error) => self.invalid(&error.path, error.message),
-            other => syntax_error(MAIN_FILE, other),
-        })?;
+        let resolved =
+            hocon::parse_string_with_options(&document.into_text(), options()).map_err(|error| match error {
+                HoconError::Resolve(error) => self.invalid(&error.path, error.message),
+                other => syntax_error(MAIN_FILE, other),
+            })?;
         let mut value = resolved
             .keys()
             .into_iter()
