@@ -64,6 +64,9 @@ class FeatureRace(Contest):
             subprocess.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL) as server,
         ):
             try:
+                while subprocess.run(["redis-cli", "-p", port, "PING"], capture_output=True).returncode != 0:
+                    if server.poll() is not None:
+                        raise SystemExit("Redis did not start")
                 yield feast
             finally:
                 server.kill()
