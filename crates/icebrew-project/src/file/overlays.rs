@@ -1,7 +1,8 @@
 //! Joins HOCON files into one document, working around faults of `hocon-parser` 1.14.
 //!
-//! After `a = ${template}`, a later `a.b = 1` must add to `a`, but the library drops the template. It does merge
-//! `a = ${?a} { b = 1 }` within one document, so such fields are written that way.
+//! After `a = ${template}`, a later `a.b = 1` must add to `a`, but the library drops the template. So the two become
+//! `a = ${template} { b = 1 }`. Where the later one looks at what `a` was, it becomes `a = ${?a} { … }`, which the library
+//! gets right only if no earlier key refers to `a`.
 //!
 //! When it joins two objects of one key, it copies the first, and drops a member of it that the second sets to a
 //! substitution. So all of an object's fields are gathered within one pair of braces.
@@ -117,14 +118,23 @@ impl Object {
         let (separator, value) = (if appends { "+=" } else { "=" }, substituted.read_value(tokens, path.as_deref()));
         match overlaid {
             None => self.set(key, &format!("{separator} {value}"), is_object),
-            Some((end, outer)) if end == key.len() => {
-                self.set(key, &format!("= ${{?{}}} {value}", quoted(&outer)), true)
-            }
+            Some((end, outer)) if end == key.len() => self.overlay(key, &outer, &value),
             Some((end, outer)) => {
-                let (outer, inner) = (quoted(&outer), quoted(&key[end..]));
-                self.set(&key[..end], &format!("= ${{?{outer}}} {{ {inner} {separator} {value} }}"), true);
+                self.overlay(&key[..end], &outer, &format!("{{ {} {separator} {value} }}", quoted(&key[end..])))
             }
         }
+    }
+
+    /// Joins the object `more` to the value of `key`, whose whole path is `path`.
+    fn overlay(&mut self, key: &[String], path: &[String], more: &str) {
+        let Some((name, outer)) = key.split_last() else { return };
+        let (member, path) = (self.within(outer).members.entry(name.clone()).or_default(), quoted(path));
+        let looks_back = more.contains("+=") || more.contains(&path);
+        if looks_back || member.text.is_empty() && member.object.is_none() {
+            return self.set(key, &format!("= ${{?{path}}} {more}"), true);
+        }
+        member.text = format!("{} {more}\n", std::mem::take(member).into_text(name).trim_end());
+        member.text_gives_object = true;
     }
 
     fn has_object_at(&self, key: &[String]) -> bool {
@@ -153,7 +163,7 @@ impl Object {
 
 impl Member {
     fn into_text(self, name: &String) -> String {
-        let object = self.object.map(|object| format!("{} {{\n{}}}\n", quoted([name]), object.into_text()));
+        let object = self.object.map(|object| format!("{} = {{\n{}}}\n", quoted([name]), object.into_text()));
         self.text + &object.unwrap_or_default()
     }
 }

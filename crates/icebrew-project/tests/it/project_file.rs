@@ -51,7 +51,8 @@ async fn a_later_key_adds_to_a_definition_made_from_a_template() {
         "actions.buy_v1.match.user = 7, templates.who = 1, actions.buy_v1.match.user = ${templates.who}, templates.who = 007",
         "actions.buy_v1.match.user = 1\nactions { buy_v1.match.user = 7 }\nactions.buy_v1.match.user = 007",
         "actions.buy_v1.match.user = 7\nactions { buy_v1.match.user = 007 }",
-        "templates.a.m.user = 007\ntemplates.b.type = buy\ntemplates.a.m = ${templates.b}\nactions.buy_v1.match = ${templates.a.m}",
+        "templates { m = ${templates.late}, u.user = 007, late = ${templates.u}, late.kind = buy }\nactions.buy_v1.match = ${templates.m}",
+        "templates.a.m.user = 007\ntemplates.b.kind = buy\ntemplates.a.m = ${templates.b}\nactions.buy_v1.match = ${templates.a.m}",
     ] {
         let shop = Shop::with(more);
         shop.arrive(
