@@ -374,7 +374,7 @@ def test_a_share_of_5_percent_fails_at_the_fifth_bad_message(project):
 
 def judge(project, rows, constraints, *arguments, code=0, **suite):
     """`rows` is a query."""
-    project.add("memory_limit = 512MiB")
+    project.add("memory_limit = 128MiB")
     capped(project, "sql", rows, "-o", project.folder / "rows.parquet")
     define(project, checks={"c": {"file": "rows.parquet", "constraints": constraints} | suite})
     return json.loads(capped(project, "check", *arguments, code=code))["results"]
@@ -399,7 +399,7 @@ def test_drift_compares_up_to_1000_texts_over_any_number_of_days(project):
 
 
 def test_keys_that_do_not_fit_are_counted_exactly_and_estimates_keep_their_error(project):
-    count = 20_000_000
+    count = 3_000_000
     constraints = [
         {"metric": "count_distinct", "column": "value", "equals": count},
         {"metric": "exact_quantile", "column": "value", "quantile": 0.5, "equals": (count + 1) / 2},
