@@ -8,6 +8,7 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 use icebrew::features::{FeatureSetSpec, JoinSpec, Labels, Period};
 use icebrew::project::{CheckOptions, Silent};
+use icebrew::stream::{Stream, StreamOptions};
 use icebrew::table::write_parquet;
 use icebrew::{Project, RunOptions};
 
@@ -50,6 +51,18 @@ async fn call(project: &Project, words: &[&str]) -> Result<()> {
             write_parquet(rows.execute_stream().await?, File::create(out)?, memory_limit).await?;
         }
         ["features", "push", name, "--full"] => drop(store.push(name, &*project.online_store().await?, true).await?),
+        ["maintain"] => {
+            let tables = project.maintain(&[], false, &Silent).await?;
+            ensure!(tables.iter().all(|table| table.error.is_none()), "the upkeep failed");
+        }
+        ["erase", person] if let Some((column, id)) = person.split_once('=') => {
+            let erasure = project.erase(&[(column.into(), id.into())], false, &Silent).await?;
+            ensure!(erasure.failures.is_empty(), "the erasure failed");
+        }
+        ["stream", source, "--until-idle"] => {
+            let stream = Stream::new(project, source, StreamOptions { until_idle: true, allow_loss: false })?;
+            stream.run(&Silent, std::future::pending()).await?;
+        }
         _ => bail!("there is no job `{}`", words.join(" ")),
     }
     Ok(())

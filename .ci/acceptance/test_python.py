@@ -128,6 +128,14 @@ def test_errors_have_types(empty, tmp_path):
             call()
 
 
+def test_importing_it_leaves_huge_pages_to_the_process():
+    show = "print(*(line for line in open('/proc/self/status') if line.startswith('THP_enabled')), end='')"
+    # 41 is PR_SET_THP_DISABLE, which this process may have inherited.
+    code = f"import ctypes; ctypes.CDLL(None).prctl(41, 0, 0, 0, 0); {show}; import icebrew; {show}"
+    before, after = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    assert before == after
+
+
 def test_other_threads_run_meanwhile_and_ctrl_c_ends_the_work(empty):
     threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):

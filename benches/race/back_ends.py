@@ -99,6 +99,22 @@ def mock_cluster(topic: str) -> str:
     return str(library.rd_kafka_mock_cluster_bootstraps(cluster).decode())
 
 
+def filled_topic(shop: Path) -> tuple[str, int]:
+    """Returns the brokers of a topic `events` that holds the shop's events, and how many those are."""
+    brokers = mock_cluster("events")
+    producer = confluent_kafka.Producer({"bootstrap.servers": brokers, "compression.type": "lz4"})
+    sent = 0
+    for file in sorted(shop.glob("raw/*/*")):
+        stamp = int(datetime.fromisoformat(f"{file.parent.name}T12:00Z").timestamp() * 1000)
+        for line in file.read_bytes().splitlines():
+            sent += 1
+            producer.produce("events", line, partition=sent // 500 % PARTITIONS, timestamp=stamp)
+            if sent % 50_000 == 0:
+                producer.flush()
+    producer.flush()
+    return brokers, sent
+
+
 class BackEndRace(Contest):
     def latency(self) -> None:
         shop = self.inputs.shop(LARGE_DAY, 3)
@@ -115,17 +131,7 @@ class BackEndRace(Contest):
 
     def stream(self) -> None:
         shop = self.inputs.shop(LARGE_DAY, 3)
-        brokers = mock_cluster("events")
-        producer = confluent_kafka.Producer({"bootstrap.servers": brokers, "compression.type": "lz4"})
-        sent = 0
-        for file in sorted(shop.glob("raw/*/*")):
-            stamp = int(datetime.fromisoformat(f"{file.parent.name}T12:00Z").timestamp() * 1000)
-            for line in file.read_bytes().splitlines():
-                sent += 1
-                producer.produce("events", line, partition=sent // 500 % PARTITIONS, timestamp=stamp)
-                if sent % 50_000 == 0:
-                    producer.flush()
-        producer.flush()
+        brokers, sent = filled_topic(shop)
 
         def processor_seconds(project: Path, *arguments: str) -> float:
             shutil.rmtree(project / "warehouse", ignore_errors=True)

@@ -36,6 +36,10 @@ def postgres(folder: Path) -> Iterator[str]:
         run([programs / "pg_ctl", "-D", "data", "-m", "immediate", "stop"])
 
 
+def psql(url: str, statement: str) -> None:
+    subprocess.run(["psql", url, "-qc", statement], check=True, stdout=subprocess.DEVNULL)
+
+
 class DatabaseRace(Contest):
     def database(self) -> None:
         with tempfile.TemporaryDirectory() as server, postgres(Path(server)) as url:
@@ -44,9 +48,6 @@ class DatabaseRace(Contest):
                     self.copy(url, f"{name}_{rows}", f"{columns} FROM generate_series(1, {rows}) AS n")
 
     def copy(self, url: str, table: str, query: str) -> None:
-        def psql(statement: str) -> None:
-            subprocess.run(["psql", url, "-qc", statement], check=True, stdout=subprocess.DEVNULL)
-
         def copy_anew() -> float:
             with tempfile.TemporaryDirectory(dir=self.inputs.data) as project:
                 source = f"sources.{table}.postgres {{ connection = db, table = {table} }}"
@@ -56,7 +57,7 @@ class DatabaseRace(Contest):
                 return seconds(lambda: self.call(Path(project), "run"))
 
         for statement in [f"CREATE TABLE {table} AS {query}", f"VACUUM FREEZE {table}", "CHECKPOINT"]:
-            psql(statement)
+            psql(url, statement)
         os.sync()
-        to_nowhere = partial(psql, f"COPY {table} TO STDOUT (FORMAT binary)")
+        to_nowhere = partial(psql, url, f"COPY {table} TO STDOUT (FORMAT binary)")
         self.compare(f"copy of {table}, psql", partial(seconds, to_nowhere), copy_anew)

@@ -3,49 +3,25 @@
 import os
 import re
 import shutil
-import sqlite3
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
 from features import FeatureRace
+from jobs import HERE, Command, Row, forget
+from operations import Operations
 from shapes import SHAPES, Shape
-from table_peers import DELETED, QUERY, SUITE
-from tables import TableRace
+from table_peers import QUERY, SUITE
 from timing import Measured, measured
 
-HERE = Path(__file__).parent
 PAGE = HERE.parents[1] / "docs/performance.md"
 HEAD = "| Job | Size | Fastest peer | Its time | Command | Crate | Python |\n" + "| --- " * 7 + "|"
 # A row gets no further round after this.
 SECONDS_PER_ROW = 30
-
-Command = list[str | Path]
-
-
-class Row(NamedTuple):
-    job: str
-    size: str
-    project: Path
-    words: list[str]
-    """As the command takes them."""
-    peers: dict[str, Command]
-    """Each prints its seconds."""
-    reset: Callable[[], object] = lambda: None
-
-
-def forget(project: Path, namespace: str = "") -> None:
-    """Removes the tables of one namespace, or all."""
-    if namespace:
-        with closing(sqlite3.connect(project / "warehouse/catalog.db")) as catalog, catalog:
-            catalog.execute("DELETE FROM iceberg_tables WHERE table_namespace = ?", [namespace])
-    shutil.rmtree(project / "warehouse" / namespace, ignore_errors=True)
 
 
 def self_timed(command: Command) -> Measured:
@@ -53,15 +29,15 @@ def self_timed(command: Command) -> Measured:
     return done._replace(seconds=float(done.output.split()[-1]))
 
 
-class OverviewRace(FeatureRace, TableRace):
+class OverviewRace(FeatureRace, Operations):
     crate_job: Path
-    out: Path
 
     def overview(self) -> None:
         """Writes the table into the page."""
         with tempfile.TemporaryDirectory(dir=self.inputs.data) as scratch:
             self.out = Path(scratch, "out")
-            groups = [self.shop_rows(), self.window_rows(), self.store_rows(), self.delete_rows(), self.shape_rows()]
+            groups = [self.shop_rows(), self.window_rows(), self.store_rows(), self.delete_rows(), self.upkeep_rows()]
+            groups += [self.erasure_rows(), self.database_rows(), self.stream_rows(), self.shape_rows()]
             jobs: dict[str, list[str]] = {}
             for row in (row for group in groups for row in group):
                 lines = jobs.setdefault(row.job, [])
@@ -76,7 +52,8 @@ class OverviewRace(FeatureRace, TableRace):
             "crate": partial(self_timed, [self.crate_job, row.project, *row.words]),
             "Python": partial(self_timed, [sys.executable, HERE / "package_job.py", row.project, *row.words]),
         }
-        sides = {name: partial(self_timed, command) for name, command in row.peers.items()} | ours
+        sides = {name: partial(self_timed, command) for name, command in row.peers.items()}
+        sides |= {name: side for name, side in ours.items() if row.in_python or name != "Python"}
         turns: dict[str, list[Measured]] = {name: [] for name in sides}
         started = time.monotonic()
         while len(turns["command"]) < self.rounds and time.monotonic() - started < SECONDS_PER_ROW:
@@ -89,11 +66,8 @@ class OverviewRace(FeatureRace, TableRace):
         seconds = {name: median(turn.seconds for turn in own) for name, own in turns.items()}
         peak = {name: f"{max(turn.peak_mib for turn in own):,.0f}" for name, own in turns.items()}
         peer = min(row.peers, key=seconds.__getitem__)
-        ratios = [f"{seconds[peer] / seconds[name]:.1f}x ({peak[name]})" for name in ours]
+        ratios = [f"{seconds[peer] / seconds[name]:.1f}x ({peak[name]})" if name in sides else "" for name in ours]
         return " | ".join([peer, f"{seconds[peer]:.3g} s ({peak[peer]})", *ratios])
-
-    def peers(self, script: str, project: Path, **jobs: str) -> dict[str, Command]:
-        return {name: [sys.executable, HERE / script, job, project, self.out] for name, job in jobs.items()}
 
     def shop_rows(self) -> Iterator[Row]:
         for events in (15_000, 150_000, 1_500_000):
@@ -134,25 +108,6 @@ class OverviewRace(FeatureRace, TableRace):
                     feast: Command = [*self.feast_command("push", project)]
                     push = ["features", "push", "history_v1", "--full"]
                     yield Row("`features push`", f"{keys:,} keys", project, push, {"Feast": feast}, self.empty_redis)
-
-    def delete_rows(self) -> Iterator[Row]:
-        for rows in (30_000, 300_000, 3_000_000):
-            project, words = self.events(rows), ["sql", f"DELETE FROM race.t WHERE {DELETED}"]
-            with tempfile.TemporaryDirectory(dir=self.inputs.data) as before:
-                shutil.copytree(project, before, dirs_exist_ok=True)
-
-                def reset(project: Path = project) -> None:
-                    shutil.rmtree(project)
-                    shutil.copytree(before, project)
-
-                peers = self.peers("table_peers.py", project, PyIceberg="delete")
-                try:
-                    yield Row("deleting a row in 100", f"{rows:,} rows", project, words, peers, reset)
-                finally:
-                    reset()
-
-    def shaped(self, shape: Shape) -> Path:
-        return self.inputs.kept(f"shape-{'-'.join(map(str, shape))}", shape.make)
 
     def shape_rows(self) -> Iterator[Row]:
         for name, sizes in SHAPES.items():

@@ -16,13 +16,16 @@ def call(project: icebrew.Project, words: list[str]) -> None:
         case ["sql", statement]:
             project.sql(statement).to_arrow()
         case ["features", "write", name, file, "--key", key]:
-            project.features.write(pq.read_table(file), name, key=key)
+            project.features.write(pq.ParquetFile(file).read(), name, key=key)
         case ["features", "join", labels, "--time", time, "--use", name, "-o", out]:
             project.features.join(labels, name, time=time).write(out)
         case ["features", "read", name, "-o", out]:
             project.features.read(name).write(out)
         case ["features", "push", name, "--full"]:
             project.features.push(name, full=True)
+        case ["erase", person]:
+            column, value = person.split("=")
+            project.erase(dry_run=False, **{column: value})
         case _:
             sys.exit(f"there is no job `{' '.join(words)}`")
 

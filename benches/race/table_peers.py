@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from peers import timed
 
 QUERY = "SELECT country, count(DISTINCT device), avg(price) FROM {} GROUP BY country"
 DELETED = "price < 1"
+ERASED = "who=3"
 SUITE = """checks.wide { table = "actions.list_viewed_v1", level = warning, constraints = [
   { metric = size, min = 0 }, { metric = completeness, column = account, min = 0 }
   { metric = completeness, column = sku, min = 0 }, { metric = completeness, column = country, min = 0 }
@@ -59,6 +61,66 @@ def delete(project: Path, _: Path) -> None:
         catalog(project).load_table("race.t").delete(DELETED)
 
 
+def compact(project: Path, out: Path) -> None:
+    in_duckdb(f"""
+        COPY (SELECT *, "at"::DATE AS day FROM '{project}/warehouse/race/t/data/*.parquet' ORDER BY day, id)
+        TO '{out}/days' (FORMAT parquet, COMPRESSION zstd, PARTITION_BY day)""")
+
+
+def erase(project: Path, out: Path) -> None:
+    """It writes anew each file that holds the person."""
+    import duckdb
+
+    database = duckdb.connect()
+    with timed():
+        for table in project.glob("warehouse/*/*_v1"):
+            holding = database.execute(f"SELECT DISTINCT filename FROM '{table}/data/*.parquet' WHERE {ERASED}")
+            for (file,) in holding.fetchall():
+                rest = f"FROM '{file}' WHERE NOT {ERASED}"
+                database.execute(f"COPY ({rest}) TO '{out / Path(file).name}' (COMPRESSION zstd)")
+
+
+def copy(project: Path, out: Path) -> None:
+    from chdb.session import Session
+
+    database, url = Session(), urlsplit((project / "address").read_text())
+    with timed():
+        database.query(f"""
+            INSERT INTO FUNCTION file('{out}/orders.parquet', Parquet)
+            SELECT * FROM postgresql('{url.hostname}:{url.port}', 'postgres', 'orders', '{url.username}', '')
+            SETTINGS output_format_parquet_compression_method = 'zstd'""")
+
+
+def land(project: Path, out: Path) -> None:
+    """librdkafka reads the whole topic, and PyIceberg commits it once."""
+    import pyarrow as pa
+    from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+    from tables import catalog
+
+    (out / "warehouse").mkdir()
+    settings = {"group.id": "race", "enable.auto.commit": False, "enable.partition.eof": True}
+    with timed():
+        consumer = Consumer({"bootstrap.servers": (project / "address").read_text(), **settings})
+        unread = set(consumer.list_topics("events").topics["events"].partitions)
+        consumer.assign([TopicPartition("events", partition, OFFSET_BEGINNING) for partition in unread])
+        messages = []
+        while unread:
+            polled = consumer.consume(10_000, 0.01)
+            unread -= {message.partition() for message in polled if message.error()}
+            messages += [message for message in polled if not message.error()]
+        rows = pa.table(
+            {
+                "message": pa.array([message.value() for message in messages], pa.string()),
+                "partition": [message.partition() for message in messages],
+                "offset": [message.offset() for message in messages],
+                "arrival_time": [message.timestamp()[1] for message in messages],
+            }
+        )
+        tables = catalog(out)
+        tables.create_namespace("raw")
+        tables.create_table("raw.app", rows.schema, f"file://{out}/app").append(rows)
+
+
 def write(project: Path, out: Path) -> None:
     """It looks for repeated keys, and writes a sorted file for each day."""
     rows = f"'{project}/history.parquet'"
@@ -103,7 +165,8 @@ def windows(project: Path, out: Path) -> None:
     in_duckdb(Shape.of(project).features_sql(f"{project}/warehouse/actions/t0_v1/data/*.parquet", "arrival_day", out))
 
 
-JOBS: list[Callable[[Path, Path], None]] = [query, checks, delete, write, read, join, polars_join, shape, windows]
+JOBS: list[Callable[[Path, Path], None]] = [query, checks, write, read, join, polars_join, shape, windows]
+JOBS += [delete, compact, erase, copy, land]
 
 if __name__ == "__main__":
     {job.__name__: job for job in JOBS}[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3]))

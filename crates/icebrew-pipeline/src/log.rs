@@ -59,6 +59,17 @@ impl Log {
         self.0.written.notify_one();
     }
 
+    /// Logs a line that goes on, but for its end, which may be the start of a secret or of a character. Returns that end.
+    pub(crate) fn start_of_line(&self, start: &[u8]) -> Vec<u8> {
+        let cut_character = start.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        let (start, cut_character) = start.split_at(start.len() - cut_character);
+        let text = self.0.masker.mask(&String::from_utf8_lossy(start));
+        let longest_secret = self.0.masker.0.first().map_or(0, |secret| secret.expose().len());
+        let (logged, end) = text.split_at(text.floor_char_boundary(text.len().saturating_sub(longest_secret)));
+        self.line(logged);
+        [end.as_bytes(), cut_character].concat()
+    }
+
     pub(crate) async fn written(&self) {
         self.0.written.notified().await;
     }

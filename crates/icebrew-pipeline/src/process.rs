@@ -80,13 +80,15 @@ async fn copy_lines(output: Option<impl AsyncRead + Unpin>, log: &Log) -> std::i
     let Some(mut output) = output.map(BufReader::new) else { return Ok(String::new()) };
     let (mut piece, mut last, mut starts_line) = (Vec::new(), String::new(), true);
     while (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut piece).await? > 0 {
-        let text = String::from_utf8_lossy(piece.trim_ascii_end()).into_owned();
-        log.line(&text);
         if starts_line {
-            last = text;
+            last = String::from_utf8_lossy(piece.trim_ascii_end()).into_owned();
         }
         starts_line = piece.ends_with(b"\n");
-        piece.clear();
+        if starts_line || output.fill_buf().await?.is_empty() {
+            log.line(&String::from_utf8_lossy(std::mem::take(&mut piece).trim_ascii_end()));
+        } else {
+            piece = log.start_of_line(&piece);
+        }
     }
     Ok(last)
 }

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use datafusion::prelude::DataFrame;
 use icebrew_actions::{KafkaSpec, PostgresSpec, Registry};
-use icebrew_core::{Day, Every, Secret, Suggestion, check_name, check_versioned_name, describe};
+use icebrew_core::{Day, Every, Suggestion, check_name, check_versioned_name, describe};
 use icebrew_hooks::ConnectionKind;
 use icebrew_io::{Storage, resolve};
 use icebrew_table::{Engine, Settings, SqlSession, TableName, Warehouse, column, within_days};
@@ -17,7 +17,6 @@ pub struct Project {
     pub(crate) folder: PathBuf,
     pub(crate) file: ProjectFile,
     pub(crate) texts: Texts,
-    pub(crate) variables: Vec<(String, Secret)>,
     /// What the caller registered.
     pub(crate) code: Registry,
     pub(crate) registry: Registry,
@@ -69,7 +68,7 @@ impl Project {
         let catalog =
             file.catalog.open(&folder, &storage).map_err(|error| texts.invalid("catalog", describe(&error)))?;
         let warehouse = Warehouse::new(Engine::new(storage, settings)?, catalog, location);
-        let project = Self { variables: texts.variables(), folder, file, texts, code, registry, warehouse };
+        let project = Self { folder, file, texts, code, registry, warehouse };
         if !project.file.dags.is_empty() {
             project.checked_dags()?;
         }
@@ -166,7 +165,7 @@ impl Project {
     /// `text` with `${NAME}` in place of each value from the environment that is long enough to be a secret.
     pub(crate) fn masked(&self, text: &str) -> String {
         const SHORTEST_SECRET: usize = 8;
-        let secrets = self.variables.iter().filter(|(_, value)| value.expose().len() >= SHORTEST_SECRET);
+        let secrets = self.file.variables.iter().filter(|(_, value)| value.expose().len() >= SHORTEST_SECRET);
         secrets.fold(text.to_owned(), |text, (name, value)| {
             let (quoted, mask) = (serde_json::Value::from(value.expose()).to_string(), format!("${{{name}}}"));
             text.replace(&quoted[1..quoted.len() - 1], &mask).replace(value.expose(), &mask)

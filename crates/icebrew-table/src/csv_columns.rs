@@ -14,16 +14,25 @@ use crate::{CsvFile, Fallible};
 /// What R, pandas and spreadsheets write for no number. Among text they are text: `NA` is also Namibia.
 const NO_NUMBER: [&str; 7] = ["NA", "N/A", "#N/A", "NULL", "None", "-", r"\N"];
 
-/// With a decimal comma or thousands marks, a negative in another style, or a spreadsheet's error.
+const NUMBERS_PER_STRAY_WORD: u64 = 4;
+
 static ODD_NUMBER: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r"^(-?[0-9][0-9.]*,[0-9]+|-?[0-9]{1,3}([, '\u{a0}\u{202f}][0-9]{3})+([.,][0-9]+)?|\([0-9][0-9.,]*\)|−[0-9.,]+|[0-9][0-9.,]*-|#[A-Z/0]+[!?])$").ok()
+    let decimal_comma = r"-?[0-9][0-9.]*,[0-9]+";
+    let thousands_marks = r"-?[0-9]{1,3}([, '\u{a0}\u{202f}][0-9]{3})+([.,][0-9]+)?";
+    let negative = r"\([0-9][0-9.,]*\)|−[0-9.,]+|[0-9][0-9.,]*-";
+    let spreadsheet_error = r"#[A-Z/0]+[!?]";
+    Regex::new(&format!("^({decimal_comma}|{thousands_marks}|{negative}|{spreadsheet_error})$")).ok()
 });
 
 /// The kinds of cells that a column has.
 #[derive(Clone, Default)]
 struct Seen {
-    number: bool,
+    numbers: u64,
     no_number: bool,
+    /// The first cell without a digit, with its line. Another such word makes the column text.
+    word: Option<(u64, String)>,
+    /// The cells that hold `word`.
+    words: u64,
     /// Also digits after a leading zero, which a number would lose.
     text: bool,
     /// The first, with its line.
@@ -52,7 +61,7 @@ impl Seen {
     fn note(&mut self, cell: &str, line: u64) {
         if self.text || cell.is_empty() {
         } else if cell.parse::<f64>().is_ok() {
-            (self.number, self.text) = (true, matches!(cell.as_bytes(), [b'0', b'0'..=b'9', ..]));
+            (self.numbers, self.text) = (self.numbers + 1, matches!(cell.as_bytes(), [b'0', b'0'..=b'9', ..]));
             if cell.len() > f64::DIGITS as usize && cell.trim_end_matches(".0").parse().is_ok_and(is_rounded_as_double)
             {
                 self.long_number.get_or_insert_with(|| (line, cell.to_owned()));
@@ -62,16 +71,26 @@ impl Seen {
         } else if ODD_NUMBER.as_ref().is_some_and(|odd| odd.is_match(cell)) {
             self.odd_number.get_or_insert_with(|| (line, cell.to_owned()));
         } else {
-            self.text = true;
+            let (_, word) = self.word.get_or_insert_with(|| (line, cell.to_owned()));
+            self.text = !word.eq_ignore_ascii_case(cell) || cell.contains(|char: char| char.is_ascii_digit());
+            self.words += 1;
+        }
+    }
+
+    /// A rare word among numbers, such as `unknown`, is as likely to stand for no number as to make them all text.
+    fn judge_word(&mut self) {
+        match self.word.take() {
+            Some(word) if self.numbers > NUMBERS_PER_STRAY_WORD * self.words => _ = self.odd_number.get_or_insert(word),
+            word => self.text |= word.is_some(),
         }
     }
 
     fn has_gaps(&self) -> bool {
-        self.number && self.no_number && !self.text
+        self.numbers > 0 && self.no_number && !self.text
     }
 
     fn is_empty(&self) -> bool {
-        !(self.number || self.no_number || self.text) && self.odd_number.is_none()
+        !(self.numbers > 0 || self.no_number || self.text) && self.odd_number.is_none()
     }
 }
 
@@ -79,6 +98,7 @@ impl Seen {
 pub(crate) fn typed(csv: CsvFile, zone: Zone) -> Fallible<(Schema, File)> {
     let is_unnamed: Vec<_> = csv.header().iter().map(String::is_empty).collect();
     let (mut copy, mut columns) = plain_copy(csv)?;
+    columns.iter_mut().for_each(Seen::judge_word);
     // A separator at the end of each line makes no column.
     let is_kept: Vec<_> =
         columns.iter().zip(is_unnamed).map(|(seen, is_unnamed)| !(is_unnamed && seen.is_empty())).collect();
@@ -99,7 +119,7 @@ pub(crate) fn typed(csv: CsvFile, zone: Zone) -> Fallible<(Schema, File)> {
     for (field, seen) in inferred.fields().iter().zip(columns) {
         // As text, such a column would be compared and stored wrongly with no one noticing.
         if let Some((line, cell)) = seen.odd_number.filter(|_| !seen.text) {
-            let way_out = "write numbers like -1234.5, or use Parquet or JSON Lines if it is text";
+            let way_out = "write a number like -1234.5 or leave it empty, or use Parquet or JSON Lines if it is text";
             return Err(
                 format!("line {line}: `{cell}` in column `{}` is no plain number; {way_out}", field.name()).into()
             );

@@ -85,9 +85,10 @@ impl HashedIds {
             }
             other => {
                 let texts = cast(values, &DataType::LargeUtf8)?;
+                let (texts, is_floating) = (texts.as_string::<i64>(), other.is_floating());
                 // pandas turns whole numbers into floats.
-                let (texts, ending) = (texts.as_string::<i64>(), if other.is_floating() { ".0" } else { "" });
-                by(&|row| self.contains(texts.value(row).strip_suffix(ending).unwrap_or(texts.value(row))))
+                let whole = |row| texts.value(row).strip_suffix(".0").filter(|_| is_floating);
+                by(&|row| self.contains(whole(row).unwrap_or(texts.value(row))))
             }
         };
         Ok(values.logical_nulls().map_or(found.clone(), |nulls| &found & nulls.inner()))

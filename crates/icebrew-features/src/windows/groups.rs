@@ -1,4 +1,5 @@
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use icebrew_table::sorted_order;
 
@@ -25,6 +26,11 @@ impl Groups {
         self.ends.iter().map(move |&end| &self.rows[std::mem::replace(&mut start, end as usize)..end as usize])
     }
 
+    pub(super) fn have_rows(&self) -> BooleanArray {
+        let start = |group: usize| group.checked_sub(1).map_or(0, |before| self.ends[before]);
+        BooleanBuffer::collect_bool(self.ends.len(), |group| self.ends[group] > start(group)).into()
+    }
+
     pub(super) fn close(&mut self) {
         self.ends.push(self.rows.len() as u32);
     }
@@ -35,18 +41,15 @@ impl Groups {
 
     /// The same groups, some of them now empty.
     pub(super) fn keeping(&self, is_kept: impl Fn(usize) -> bool) -> Self {
-        let mut kept = Self { rows: vec![0; self.rows.len()], ends: Vec::with_capacity(self.ends.len()) };
-        let mut count = 0;
-        for rows in self.iter() {
-            // With no branch, since it would be mispredicted at every window's edge.
-            for &row in rows {
-                kept.rows[count] = row;
-                count += usize::from(is_kept(row as usize));
-            }
-            kept.ends.push(count as u32);
+        let (mut rows, mut kept_before, mut count) = (vec![0; self.rows.len()], vec![0; self.rows.len() + 1], 0);
+        // With no branch, since one would be mispredicted at every window's edge and every group's end.
+        for (kept_so_far, &row) in kept_before[1..].iter_mut().zip(&self.rows) {
+            rows[count] = row;
+            count += usize::from(is_kept(row as usize));
+            *kept_so_far = count as u32;
         }
-        kept.rows.truncate(count);
-        kept
+        rows.truncate(count);
+        Self { rows, ends: self.ends.iter().map(|&end| kept_before[end as usize]).collect() }
     }
 }
 

@@ -28,15 +28,12 @@ use itertools::Itertools;
 
 use self::measure::Measure;
 pub use self::partials::PARTIALS_FOLDER;
-use self::partials::{Part, Partials};
+use self::partials::{Found, Part, Partials};
 pub(crate) use self::remote::WindowTask;
 use self::sweep::Sweep;
 use crate::{
     DAY, FeatureSetSpec, Input, Op, Result, StagedDay, TIMESTAMP, Timeline, Window, field, in_parallel, invalid,
 };
-
-/// Days share one sort as long as they lie within this many days, or within their window.
-const SHORTEST_SPAN: i32 = 64;
 
 /// What says when an input's rows became known: a day, or for shorter intervals an instant at which one ends.
 fn arrival_column(timeline: &Timeline, every: Every) -> &'static str {
@@ -158,7 +155,8 @@ impl Windows {
     pub(crate) async fn rows_of(self: &Arc<Self>, day: Slot) -> Result<Vec<RecordBatch>> {
         let folder = tempfile::tempdir()
             .or_else(|error| crate::unusable(format!("could not make a temporary folder: {error}")))?;
-        let parts = Partials::open(self, icebrew_io::resolve(folder.path(), "")).await?.covering(day, day).await?;
+        let partials = Partials::open(self, icebrew_io::resolve(folder.path(), "")).await?;
+        let parts = partials.covering(day..=day, day, &mut Found::new()).await?;
         let (shares, mut rows) = (self.shares(&parts), Vec::new());
         for share in 0..shares {
             rows.push(Sweep::load(self, &parts, share, shares).await?.rows_of(day)?);
@@ -193,11 +191,10 @@ impl Windows {
         on_day: &(dyn Fn() + Sync),
     ) -> Result<Vec<StagedDay>> {
         let mut staged: BTreeMap<_, _> = days.iter().map(|&day| (day, Ok(Vec::new()))).collect();
-        let (mut rest, mut failed) = (days, Vec::new());
-        while let Some(&first) = rest.first() {
+        let (mut rest, mut failed, mut found) = (days, Vec::new(), Found::new());
+        while let Some((&first, &last)) = rest.first().zip(rest.last()) {
             let span;
-            (span, rest) =
-                rest.split_at(rest.partition_point(|&day| self.longest.first(day).min(day - SHORTEST_SPAN) <= first));
+            (span, rest) = rest.split_at(rest.partition_point(|&day| self.shares_sort(first, day)));
             let mut record = |day: Slot, files: Result<Vec<DataFile>, _>| match (staged.get_mut(&day), files) {
                 (Some(Ok(all)), Ok(files)) => all.extend(files),
                 (Some(outcome), Err(error)) => {
@@ -206,7 +203,7 @@ impl Windows {
                 (_, files) => failed.extend(files.unwrap_or_default()),
             };
             let swept = async {
-                let parts = partials.covering(first, span[span.len() - 1]).await?;
+                let parts = partials.covering(first..=span[span.len() - 1], last, &mut found).await?;
                 let shares = self.shares(&parts);
                 for share in 0..shares {
                     let sweep = Arc::new(Sweep::load(self, &parts, share, shares).await?);
@@ -229,6 +226,12 @@ impl Windows {
         }
         self.engine.discard(failed.iter().map(DataFile::file_path).collect_vec()).await?;
         Ok(staged.into_iter().collect())
+    }
+
+    /// Each day passes over all the rows of its sort, and each sort takes in a window of earlier rows.
+    fn shares_sort(&self, first: Slot, day: Slot) -> bool {
+        let window = day.number().saturating_sub(self.longest.first(day).number());
+        day.number() - first.number() <= window.saturating_mul(3).clamp(16, 64).max(window)
     }
 
     /// Into how many shares the keys must be split for one to fit in memory, with its copies and results.

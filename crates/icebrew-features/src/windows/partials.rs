@@ -2,7 +2,7 @@
 //!
 //! They are a cache, named by a token of the definition and of the day's files, so a stale one is never found.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -70,6 +70,9 @@ pub(super) struct Piece {
     files: Option<Vec<StoredFile>>,
 }
 
+/// The parts of pieces, by token.
+pub(super) type Found = HashMap<String, Vec<Part>>;
+
 pub(super) struct Partials {
     pub(super) windows: Arc<Windows>,
     pub(super) folder: String,
@@ -95,18 +98,36 @@ impl Partials {
         })
     }
 
-    /// All that the days from `first` to `last` can see, in order of arrival. What is not stored yet is computed.
-    pub(super) async fn covering(&self, first: Slot, last: Slot) -> Result<Vec<Part>> {
-        let seen = self.seen_by(first, last).collect_vec();
-        let room = self.windows.engine.settings().memory_limit / 16 / seen.len().max(1);
-        let job = |piece: &Piece| Arc::clone(&self.windows).parts_of(piece.clone(), self.folder.clone(), room);
-        in_parallel(seen.into_iter().map(job).collect(), 2 * self.windows.engine.lanes()).try_concat().await
+    /// All that `days` can see, in order of arrival, in a run that ends with `last`. What is neither stored nor `found`
+    /// for the days before is computed.
+    pub(super) async fn covering(
+        &self,
+        days: RangeInclusive<Slot>,
+        last: Slot,
+        found: &mut Found,
+    ) -> Result<Vec<Part>> {
+        let (windows, seen) = (&self.windows, self.seen_by(*days.start(), *days.end()).collect_vec());
+        let room = windows.engine.settings().memory_limit / 16 / seen.len().max(1);
+        let tokens: HashSet<_> = seen.iter().map(|piece| &piece.token).collect();
+        found.retain(|token, _| tokens.contains(token));
+        let job = |piece: &&Piece| {
+            let (token, is_needed) = (piece.token.clone(), self.is_needed_from(last, piece));
+            let parts = Arc::clone(windows).parts_of(Piece::clone(piece), self.folder.clone(), room, is_needed);
+            async move { Ok((token, parts.await?)) }
+        };
+        let jobs = seen.iter().filter(|piece| !found.contains_key(&piece.token)).map(job).collect();
+        found.extend(in_parallel(jobs, 2 * windows.engine.lanes()).try_collect::<Vec<_>>().await?);
+        Ok(seen.iter().flat_map(|piece| found[&piece.token].clone()).collect())
+    }
+
+    fn is_needed_from(&self, day: Slot, piece: &Piece) -> bool {
+        piece.files.is_some() && *piece.event_days.end() >= self.windows.longest.first(day)
     }
 
     /// Deletes what no day from `day` on needs.
     pub(super) async fn keep_for(&self, day: Slot) -> Result<()> {
-        let (engine, start) = (&self.windows.engine, self.windows.longest.first(day));
-        let needed = self.pieces.iter().filter(|piece| piece.files.is_some() && *piece.event_days.end() >= start);
+        let (engine, needed) =
+            (&self.windows.engine, self.pieces.iter().filter(|piece| self.is_needed_from(day, piece)));
         let needed: HashSet<_> = needed.map(|piece| piece.token.as_str()).collect();
         let files = engine.storage().list(&self.folder).await?;
         let is_needed = |location: &&str| {
@@ -169,7 +190,14 @@ impl Windows {
         Some(parts)
     }
 
-    pub(super) async fn parts_of(self: Arc<Self>, piece: Piece, folder: String, mut room: usize) -> Result<Vec<Part>> {
+    /// Parts are stored if a later run needs them, or if they do not fit in `room`.
+    pub(super) async fn parts_of(
+        self: Arc<Self>,
+        piece: Piece,
+        folder: String,
+        mut room: usize,
+        is_needed_later: bool,
+    ) -> Result<Vec<Part>> {
         let (storage, index) = (self.engine.storage(), format!("{folder}/{}.json", piece.token));
         if let Some(parts) = self.stored_parts(&index, room).await {
             return Ok(parts);
@@ -189,13 +217,17 @@ impl Windows {
             held.extend(batch);
             if is_done || bytes > SortedWriter::capacity(&self.engine) / 8 {
                 let reduced = self.reduce(&concat_rows(&batches.schema(), std::mem::take(&mut held))?)?;
+                let size = bytes_in(&reduced);
+                if is_done && parts.is_empty() && size <= room && !is_needed_later {
+                    return Ok(vec![Part { location: String::new(), checksum: 0, bytes: size, rows: Some(reduced) }]);
+                }
                 let location = format!("{folder}/{}.{}.arrow", piece.token, uuid::Uuid::new_v4().simple());
                 let options =
                     IpcWriteOptions::default().try_with_compression(Some(arrow::ipc::CompressionType::LZ4_FRAME))?;
                 let mut writer = StreamWriter::try_new_with_options(Vec::new(), reduced.schema_ref(), options)?;
                 writer.write(&reduced)?;
                 let content = writer.into_inner()?;
-                let part = Part { location, checksum: xxh3_64(&content), bytes: bytes_in(&reduced), rows: None };
+                let part = Part { location, checksum: xxh3_64(&content), bytes: size, rows: None };
                 storage.write_unsynced(&part.location, content).await?;
                 parts.push(part.keeping(reduced, &mut room));
                 bytes = 0;

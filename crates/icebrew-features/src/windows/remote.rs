@@ -72,7 +72,7 @@ impl WindowTask {
         if self.only_reduces {
             for piece in self.pieces.into_iter().skip(work.partition).step_by(self.days.len()) {
                 // The sweep meets the same failure, and knows which days it fails.
-                let _ = Arc::clone(&windows).parts_of(piece, self.folder.clone(), 0).await;
+                let _ = Arc::clone(&windows).parts_of(piece, self.folder.clone(), 0, true).await;
             }
             return Ok(());
         }

@@ -91,7 +91,7 @@ impl Sweep {
         };
         let is_recent = is_within(windows.longest);
         let mut seen = self.of_keys.keeping(|row| is_recent(row) & (self.known_from[row] <= last));
-        let has_rows = BooleanArray::from(seen.iter().map(|rows| !rows.is_empty()).collect_vec());
+        let has_rows = seen.have_rows();
         seen.ends.dedup();
         seen.ends.retain(|&end| end > 0);
 

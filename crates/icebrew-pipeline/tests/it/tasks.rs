@@ -119,7 +119,9 @@ async fn the_end_of_a_long_line_is_not_taken_for_the_value() {
 #[tokio::test]
 async fn a_log_keeps_its_start_and_end_and_no_secret() {
     let rig = Rig::new().await;
-    let bash = "echo first hunter22; head -c 40000000 /dev/zero | tr '\\0' x | fold -w 4000; echo; echo last; sleep 0.1; echo hunter22 >&2; false";
+    // A line is read 1 MiB at a time, which cuts the second secret in two.
+    let bash = "echo first hunter22; printf '%1048572s' ''; echo hunter22; \
+                head -c 40000000 /dev/zero | tr '\\0' x | fold -w 4000; echo; echo last; sleep 0.1; echo hunter22 >&2; false";
     let mut pipeline = rig.pipeline(Dag::default().task("a", Task::new().bash(bash)));
     pipeline.secrets.push("hunter22".into());
     let scheduler = Scheduler::new(pipeline, rig.store.clone()).unwrap().with_clock(rig.clock.clone());
@@ -129,6 +131,7 @@ async fn a_log_keeps_its_start_and_end_and_no_secret() {
         .unwrap();
     let log = rig.log("a").await;
     assert!(log.starts_with("first ***\n") && log.ends_with("last\n***\nfailed: exit code 1: ***\n"));
+    assert!(!log.contains("hunt") && log.contains(" ***\nxxxx"));
     assert_eq!(rig.task("a").await.problem.unwrap(), "exit code 1: ***");
 }
 

@@ -2,6 +2,7 @@
 
 mod cleaner;
 mod erased;
+mod files;
 mod reach;
 mod record;
 mod table;

@@ -4,11 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use iceberg::spec::{DataFile, PrimitiveLiteral, Schema};
-use icebrew_table::{
-    AsOf, Change, ContentToken, Engine, FileEntry, Selection, SortedWriter, StoredFile, Table, WriteTarget,
-};
+use iceberg::spec::{PrimitiveLiteral, Schema};
+use icebrew_table::{AsOf, Change, ContentToken, Engine, FileEntry, Selection, StoredFile, Table, WriteTarget};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -31,34 +28,24 @@ pub struct ErasedIn {
 pub(super) struct TableErasure<'a> {
     engine: &'a Engine,
     erased: &'a Erased,
-    cleaner: Cleaner,
+    cleaner: Arc<Cleaner>,
     /// By location and schema: whether a file holds anybody erased, among its deleted rows too.
     searched: HashMap<(String, i32), bool>,
 }
 
 impl<'a> TableErasure<'a> {
     pub(super) fn new(engine: &'a Engine, erased: &'a Erased, cleaner: Cleaner) -> Self {
-        Self { engine, erased, cleaner, searched: HashMap::new() }
-    }
-
-    fn columns(&self, schema: &Schema) -> Vec<String> {
-        schema
-            .as_struct()
-            .fields()
-            .iter()
-            .map(|field| field.name.clone())
-            .filter(|name| self.cleaner.reads(name))
-            .collect()
+        Self { engine, erased, cleaner: cleaner.into(), searched: HashMap::new() }
     }
 
     /// Whether the table has, or once had, a column to look in.
     pub(super) fn reaches(&self, table: &Table) -> bool {
-        table.metadata().schemas_iter().any(|schema| !self.columns(schema).is_empty())
+        table.metadata().schemas_iter().any(|schema| !self.cleaner.columns(schema).is_empty())
     }
 
     pub(super) async fn run(&mut self, table: &Table, dry_run: bool) -> Result<ErasedIn> {
         let rows = self.clean_rows(table, dry_run).await?;
-        let mut table = table.reload().await?;
+        let (before, mut table) = (table.metadata(), table.reload().await?);
         if !dry_run && self.manifests_tell_of(&table).await? {
             table = table.renew_manifests().await?;
         }
@@ -72,37 +59,24 @@ impl<'a> TableErasure<'a> {
             }
         }
         let expiry = table.erase_snapshots(&holding, dry_run).await?;
-        Ok(ErasedIn { table: table.name().clone(), rows, snapshots: expiry.snapshots.len(), refs: expiry.refs })
-    }
-
-    /// How many rows of `file` it would change.
-    async fn count(&self, schema: &Schema, file: StoredFile) -> Result<u64> {
-        let (columns, mut count) = (self.columns(schema), 0);
-        if columns.is_empty() {
-            return Ok(0);
-        }
-        let mut batches = self.engine.stream_files(schema, &[file], &columns)?;
-        while let Some(batch) = batches.try_next().await? {
-            count += self.cleaner.clean(&batch)?.1;
-        }
-        Ok(count)
+        // Not those that the erasure made itself, which a dry run cannot count.
+        let snapshots = expiry.snapshots.iter().filter(|&&id| before.snapshot_by_id(id).is_some()).count();
+        Ok(ErasedIn { table: table.name().clone(), rows, snapshots, refs: expiry.refs })
     }
 
     /// The locations of those of `files` that hold anybody erased.
     async fn holding(&mut self, schema: &Schema, files: &[StoredFile]) -> Result<HashSet<String>> {
         let key = |file: &StoredFile| (file.location.clone(), schema.schema_id());
-        let search = async |file: &StoredFile| {
-            self.count(schema, file.clone().without_deletes()).await.map(|count| (key(file), count > 0))
-        };
-        let searches = files.iter().filter(|file| !self.searched.contains_key(&key(file))).map(search).collect_vec();
-        let found: Vec<_> = stream::iter(searches).buffered(8).try_collect().await?;
-        self.searched.extend(found);
+        let new = files.iter().filter(|file| !self.searched.contains_key(&key(file))).collect_vec();
+        let whole = new.iter().map(|&file| file.clone().without_deletes()).collect();
+        let counts = self.cleaner.count(self.engine, schema, whole).await?;
+        self.searched.extend(new.into_iter().zip(counts).map(|(file, count)| (key(file), count > 0)));
         Ok(files.iter().filter(|file| self.searched[&key(file)]).map(|file| file.location.clone()).collect())
     }
 
     /// A manifest keeps the lowest and highest values of a file that was removed.
     async fn manifests_tell_of(&self, table: &Table) -> Result<bool> {
-        let columns = self.columns(table.schema());
+        let columns = self.cleaner.columns(table.schema());
         let tells = |file: &FileEntry| {
             let ranges = columns
                 .iter()
@@ -121,19 +95,6 @@ impl<'a> TableErasure<'a> {
         Ok(table.removed_entries().await?.iter().any(tells))
     }
 
-    /// The new files, and how many rows are gone.
-    async fn rewrite(&self, target: &WriteTarget, file: &StoredFile) -> Result<(Vec<DataFile>, u64)> {
-        let columns = target.schema().as_struct().fields().iter().map(|field| field.name.clone()).collect_vec();
-        let mut batches = self.engine.stream_files(target.schema(), std::slice::from_ref(file), &columns)?;
-        let (mut writer, mut gone) = (SortedWriter::new(self.engine, target)?, 0);
-        while let Some(batch) = batches.try_next().await? {
-            let (cleaned, _) = self.cleaner.clean(&batch)?;
-            gone += (batch.num_rows() - cleaned.num_rows()) as u64;
-            writer.write(&cleaned).await?;
-        }
-        Ok((writer.finish().await?, gone))
-    }
-
     /// Rewrites the files that hold anybody erased, in one commit. Returns how many rows that changes for readers.
     async fn clean_rows(&mut self, table: &Table, dry_run: bool) -> Result<u64> {
         let (live, mut ledger) = (table.plan(&Selection::All).await?.files, Ledger::of(Some(table)).await?);
@@ -141,18 +102,15 @@ impl<'a> TableErasure<'a> {
         let holding = self
             .holding(table.schema(), &itertools::chain(&stored, ledger.duplicates()).cloned().collect_vec())
             .await?;
-        let found = live.iter().zip(&stored).filter(|(_, file)| holding.contains(&file.location)).collect_vec();
-        let mut rows = 0;
-        for (_, file) in &found {
-            rows += self.count(table.schema(), StoredFile::clone(file)).await?;
-        }
+        let (found, files): (Vec<_>, Vec<_>) =
+            live.iter().zip(stored).filter(|(_, file)| holding.contains(&file.location)).unzip();
+        let rows = self.cleaner.count(self.engine, table.schema(), files.clone()).await?.into_iter().sum();
         if holding.is_empty() || dry_run {
             return Ok(rows);
         }
         let (target, mut added, mut companions) = (WriteTarget::data(table)?, Vec::new(), Vec::new());
         let mut changes = BTreeMap::<_, (ContentToken, u64)>::new();
-        for (old, file) in &found {
-            let (files, gone) = self.rewrite(&target, file).await?;
+        for (old, (files, gone)) in found.iter().zip(self.cleaner.rewrite(self.engine, &target, files).await?) {
             let (content, rows) = changes.entry(ledger.slot_of(&old.entry)).or_default();
             *content = *content - old.token() + files.iter().map(|file| ContentToken::of_path(file.file_path())).sum();
             *rows += gone;
@@ -168,13 +126,13 @@ impl<'a> TableErasure<'a> {
         }
         let aside = target.aside(format!("{}/duplicates", Ledger::folder(table)));
         for files in ledger.days.values_mut().flat_map(|entry| [&mut entry.shadowed, &mut entry.outranked]) {
-            for file in files.extract_if(.., |file| holding.contains(&file.location)).collect_vec() {
-                let (cleaned, _) = self.rewrite(&aside, &file).await?;
+            let old = files.extract_if(.., |file| holding.contains(&file.location)).collect();
+            for (cleaned, _) in self.cleaner.rewrite(self.engine, &aside, old).await? {
                 companions.extend(cleaned.iter().map(|file| file.file_path().to_owned()));
                 files.extend(cleaned.iter().map(StoredFile::from));
             }
         }
-        let paths: HashSet<_> = found.iter().map(|(file, _)| file.entry.path().to_owned()).collect();
+        let paths: HashSet<_> = found.iter().map(|file| file.entry.path().to_owned()).collect();
         let change = Change::append(added).having_read([Selection::Paths(Arc::new(paths.clone()))]).removing(paths);
         match ledger.definition {
             Some(_) => ledger.commit(table, change.with_companions(companions)).await.map(|_| rows),

@@ -1,7 +1,8 @@
 //! `icebrew.conf` and the files under `definitions/`.
 
-mod overlays;
 pub(crate) mod render;
+mod settings;
+mod substitution;
 mod texts;
 
 use std::path::Path;
@@ -83,11 +84,15 @@ pub(crate) struct ProjectFile {
     pub(crate) openmetadata: Option<OpenMetadataSettings>,
     /// Values for `${…}` to pick up.
     templates: IgnoredAny,
+    /// The variables of the environment that the files use, with their values.
+    #[serde(skip)]
+    pub(crate) variables: Vec<(String, Secret)>,
 }
 
 impl ProjectFile {
     pub(crate) fn parse(texts: &Texts, folder: &Path) -> Result<Self> {
-        let mut file: Self = hocon::from_value(&texts.merged(folder)?).map_err(|error| texts.explain(&error))?;
+        let (document, variables) = texts.merged(folder)?;
+        let mut file = Self { variables, ..hocon::from_value(&document).map_err(|error| texts.explain(&error))? };
         file.databases = file.sources.extract_if(.., |_, source| source.postgres.is_some()).collect();
         for (name, source) in file.sources.iter_mut().filter(|(_, source)| source.path.is_none()) {
             let Some(kafka) = &mut source.kafka else { continue };

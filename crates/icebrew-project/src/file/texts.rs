@@ -3,15 +3,15 @@
 use std::io::Read;
 use std::path::Path;
 
-use hocon::{DeserializeError, HoconError, HoconValue, ParseOptions, ScalarType};
+use hocon::{DeserializeError, HoconValue};
 use icebrew_actions::RawFile;
 use icebrew_core::{Secret, Suggestion};
 use icebrew_io::Storage;
 use icebrew_table::decode_text;
-use itertools::Itertools;
 
 use super::MAIN_FILE;
-use super::overlays::{Document, MAX_NESTING, nesting};
+use super::settings::File;
+use super::substitution::resolve;
 use crate::{ProjectError, Result, file_error};
 
 /// Each file's name and text. Later files override earlier ones.
@@ -24,17 +24,7 @@ impl Texts {
             return Err(ProjectError::NoProject(folder.join(MAIN_FILE)));
         }
         let definitions = RawFile::find(storage, folder, "definitions/**/*.conf").await?;
-        let read = |name: String| {
-            let mut text = String::new();
-            match std::fs::File::open(folder.join(&name)).and_then(|file| decode_text(file).read_to_string(&mut text)) {
-                // A `\r` would stay inside triple-quoted SQL.
-                Ok(_) => Ok((name, text.replace("\r\n", "\n").replace('\r', "\n"))),
-                Err(cause) if cause.kind() == std::io::ErrorKind::InvalidData => {
-                    Err(ProjectError::InvalidProject { place: name, problem: "the file is not UTF-8".to_owned() })
-                }
-                Err(cause) => Err(file_error("read", &folder.join(name))(cause)),
-            }
-        };
+        let read = |name: String| read_text(folder, &name).map(|text| (name, text));
         let names = [MAIN_FILE.to_owned()].into_iter().chain(definitions.into_iter().map(|file| file.name));
         Ok(Self(names.map(read).collect::<Result<_>>()?))
     }
@@ -51,42 +41,11 @@ impl Texts {
         Self(files)
     }
 
-    /// The variables of the environment that the files name, with their values.
-    pub(crate) fn variables(&self) -> Vec<(String, Secret)> {
-        let tokens = self.0.iter().filter(|(_, text)| text.contains("${")).flat_map(|(_, text)| hocon::tokenize(text));
-        let names =
-            tokens.flatten().filter_map(|token| Some(token.subst?.segments.iter().map(|it| &it.text).join(".")));
-        names.unique().filter_map(|name| std::env::var(&name).ok().map(|value| (name, value.into()))).collect()
-    }
-
-    pub(super) fn merged(&self, folder: &Path) -> Result<HoconValue> {
-        let options = || ParseOptions::defaults().with_base_dir(folder.to_owned());
-        let mut document = Document::default();
-        for (name, text) in &self.0 {
-            let tokens = hocon::tokenize(text).map_err(|error| syntax_error(name, HoconError::Parse(error)))?;
-            if nesting(&tokens) > MAX_NESTING {
-                return Err(ProjectError::InvalidProject {
-                    place: name.clone(),
-                    problem: format!("it nests over {MAX_NESTING} deep"),
-                });
-            }
-            // Parsed alone first, so that a syntax error names its own file and line.
-            hocon::parse_string_with_options(text, options().with_resolve_substitutions(false))
-                .map_err(|error| syntax_error(name, error))?;
-            document.append(&tokens);
-        }
-        let resolved =
-            hocon::parse_string_with_options(&document.into_text(), options()).map_err(|error| match error {
-                HoconError::Resolve(error) => self.invalid(&error.path, error.message),
-                other => syntax_error(MAIN_FILE, other),
-            })?;
-        let mut value = resolved
-            .keys()
-            .into_iter()
-            .filter_map(|key| Some((key.to_owned(), resolved.get(&format!("{key:?}"))?.clone())))
-            .collect();
-        keep_leading_zeros(&mut value);
-        Ok(HoconValue::Object(value))
+    /// Also gives the variables of the environment that the files use, with their values.
+    pub(super) fn merged(&self, folder: &Path) -> Result<(HoconValue, Vec<(String, Secret)>)> {
+        let mut settings = Vec::new();
+        self.0.iter().try_for_each(|(name, text)| File::new(name, folder).read(text, &mut settings))?;
+        Ok(resolve(&settings)?)
     }
 
     /// An error about `key`, such as `actions.search_v1.where`, with the file and line most likely to hold it.
@@ -129,27 +88,15 @@ impl Texts {
     }
 }
 
-fn syntax_error(name: &str, error: HoconError) -> ProjectError {
-    let (place, problem) = match error {
-        HoconError::Parse(error) => (format!("{name}:{}:{}", error.line, error.col), error.message),
-        other => (name.to_owned(), other.to_string()),
-    };
-    ProjectError::InvalidProject { place, problem }
-}
-
-/// `007` is a code, not the number 7.
-fn keep_leading_zeros(members: &mut indexmap::IndexMap<String, HoconValue>) {
-    let reads_back = |text: &str| text.parse::<serde_json::Number>().is_ok_and(|number| number.to_string() == text);
-    let mut unvisited: Vec<_> = members.values_mut().collect();
-    while let Some(value) = unvisited.pop() {
-        match value {
-            HoconValue::Object(members) => unvisited.extend(members.values_mut()),
-            HoconValue::Array(elements) => unvisited.extend(elements),
-            HoconValue::Scalar(scalar) if scalar.value_type == ScalarType::Number && !reads_back(&scalar.raw) => {
-                scalar.value_type = ScalarType::String;
-            }
-            _ => {}
+pub(super) fn read_text(folder: &Path, name: &str) -> Result<String> {
+    let mut text = String::new();
+    match std::fs::File::open(folder.join(name)).and_then(|file| decode_text(file).read_to_string(&mut text)) {
+        // A `\r` would stay inside triple-quoted SQL.
+        Ok(_) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
+        Err(cause) if cause.kind() == std::io::ErrorKind::InvalidData => {
+            Err(ProjectError::InvalidProject { place: name.to_owned(), problem: "the file is not UTF-8".to_owned() })
         }
+        Err(cause) => Err(file_error("read", &folder.join(name))(cause)),
     }
 }
 

@@ -39,9 +39,13 @@ impl World<'_> {
     pub(crate) fn source_days(&self, source: &str) -> Option<RangeInclusive<Slot>> {
         let listing = &self.listings[source];
         let found = listing.files.iter().filter(|(_, files)| !files.is_empty()).filter_map(|(&day, _)| day);
-        let built = self.graph.actions_of(source).flat_map(|(node, _)| self.ledgers[&node.name].days.keys().copied());
-        let known: BTreeSet<_> = found.chain(built).collect();
-        let mut last = *known.iter().rfind(|&&day| !listing.waiting.contains(&Some(day))).or(known.first())?;
+        let is_ready = |day: &Slot| !listing.waiting.contains(&Some(*day));
+        // Only the ends of each, since this is asked once for each of the source's actions.
+        let ends = |days: &mut dyn DoubleEndedIterator<Item = Slot>| [days.next(), days.rev().find(is_ready)];
+        let built = self.graph.actions_of(source).map(|(node, _)| self.ledgers[&node.name].days.keys().copied());
+        let known = built.flat_map(|mut days| ends(&mut days)).chain(ends(&mut { found }));
+        let known: BTreeSet<_> = known.flatten().collect();
+        let mut last = known.iter().copied().rfind(is_ready).or(known.first().copied())?;
         let skipped: BTreeSet<_> = self.source(source).skipped().collect();
         while skipped.contains(&(last + 1)) && last < last + 1 {
             last = last + 1;

@@ -14,6 +14,7 @@ mod project_file;
 mod promises;
 mod ready_made;
 mod retention;
+mod templates;
 mod undated;
 
 use std::fs;

@@ -1,6 +1,7 @@
-//! Faults in DataFusion 54.
+//! Faults and slow spots in DataFusion 54.
 
 mod dependencies;
+mod distinct_texts;
 mod self_sorting;
 mod zoned;
 
@@ -25,4 +26,5 @@ pub(crate) fn mended(state: SessionStateBuilder) -> SessionStateBuilder {
         .with_scalar_functions(scalars)
         .with_aggregate_functions(aggregates)
         .with_optimizer_rules(dependencies::optimizer_rules())
+        .with_optimizer_rule(Arc::new(distinct_texts::ShareDistinctTexts))
 }

@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::common::runtime::SpawnedTask;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use iceberg::spec::{DataFile, Literal, NullOrder, SortDirection, Transform};
 use icebrew_metadata::{Alteration, Backoff, Change, ContentToken, LiveFile, MetadataError, Plan, Selection, Table};
 use indexmap::IndexMap;
@@ -130,10 +129,9 @@ impl Engine {
         let (target, shared, planned) = (WriteTarget::data(table)?, Arc::new(table.clone()), groups.len());
         let jobs = groups.into_iter().map(|group| {
             let (engine, table, target) = (self.clone(), Arc::clone(&shared), target.inheriting(group.token()));
-            let job = async move { engine.rewrite_group(&table, &target, &group).await.map(|files| (group, files)) };
-            async move { SpawnedTask::spawn(job).join_unwind().await? }
+            async move { engine.rewrite_group(&table, &target, &group).await.map(|files| (group, files)) }
         });
-        let mut done: Vec<_> = stream::iter(jobs.collect::<Vec<_>>()).buffered(self.lanes()).try_collect().await?;
+        let mut done: Vec<_> = crate::in_parallel(jobs.collect(), self.lanes()).try_collect().await?;
         let (mut base, mut backoff) = (table.clone(), Backoff::default());
         while !done.is_empty() {
             let paths: HashSet<_> = done.iter().flat_map(|(group, _)| group.paths()).collect();

@@ -16,6 +16,7 @@ use prost::encoding::encode_varint;
 
 const MOST_VALUES: usize = 1 << 18;
 const ROWS_PER_PAGE: usize = 128 << 10;
+const VALUES_AT_ONCE: usize = 256;
 
 /// Values by their bits, so that each zero and each NaN stays what it is.
 struct Dictionary {
@@ -31,11 +32,35 @@ impl Dictionary {
         Self { values: Vec::new(), slots, multiplier: ahash::RandomState::new().hash_one(0) | 1 }
     }
 
-    /// `None` once there are too many.
+    /// Adds each value's position to `positions`. `None` once there are too many values.
+    ///
+    /// The first two passes have no branch on what they load, so the processor waits for many cache misses at once.
+    fn look_up(&mut self, values: &[f64], positions: &mut Vec<u32>) -> Option<()> {
+        for values in values.chunks(VALUES_AT_ONCE) {
+            let start = positions.len();
+            positions.extend(values.iter().map(|value| self.slots[self.first_slot(value.to_bits())].saturating_sub(1)));
+            let (guesses, mut wrong, mut count) = (&mut positions[start..], [0; VALUES_AT_ONCE], 0);
+            for (at, (value, &guess)) in values.iter().zip(&*guesses).enumerate() {
+                wrong[count] = at;
+                count += usize::from(self.values.get(guess as usize) != Some(&value.to_bits()));
+            }
+            for &at in &wrong[..count] {
+                guesses[at] = self.position(values[at].to_bits())?;
+            }
+        }
+        Some(())
+    }
+
+    #[inline]
+    fn first_slot(&self, bits: u64) -> usize {
+        let product = u128::from(bits) * u128::from(self.multiplier);
+        ((product as u64 ^ (product >> 64) as u64).wrapping_mul(self.multiplier) >> 40) as usize
+            & (self.slots.len() - 1)
+    }
+
     #[inline]
     fn position(&mut self, bits: u64) -> Option<u32> {
-        let (last, product) = (self.slots.len() - 1, u128::from(bits) * u128::from(self.multiplier));
-        let mut slot = ((product as u64 ^ (product >> 64) as u64).wrapping_mul(self.multiplier) >> 40) as usize & last;
+        let (last, mut slot) = (self.slots.len() - 1, self.first_slot(bits));
         while let Some(position) = self.slots[slot].checked_sub(1) {
             if self.values[position as usize] == bits {
                 return Some(position);
@@ -55,15 +80,14 @@ pub(super) fn encode(column: ColumnDescPtr, pieces: &[ArrayRef]) -> Result<Optio
     let (mut present, mut positions) = (BooleanBufferBuilder::new(0), Vec::new());
     for (number, piece) in pieces.iter().enumerate() {
         let values = piece.as_primitive::<Float64Type>().values();
-        let mut add = |value: f64| dictionary.position(value.to_bits()).map(|position| positions.push(position));
         let added = match piece.nulls() {
             Some(nulls) => {
                 present.append_buffer(nulls.inner());
-                nulls.valid_indices().try_for_each(|row| add(values[row]))
+                dictionary.look_up(&Vec::from_iter(nulls.valid_indices().map(|row| values[row])), &mut positions)
             }
             None => {
                 present.append_n(values.len(), true);
-                values.iter().try_for_each(|&value| add(value))
+                dictionary.look_up(values, &mut positions)
             }
         };
         let Some(()) = added else { return Ok(None) };

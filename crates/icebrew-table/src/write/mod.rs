@@ -16,10 +16,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::prelude::DataFrame;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use iceberg::spec::{DataFile, Struct};
 use icebrew_metadata::ContentToken;
 use indexmap::IndexMap;
@@ -34,7 +33,7 @@ pub(crate) use self::settings::{FileSettings, RowMode, check_properties};
 pub(crate) use self::sort::sort_keys;
 pub use self::sort::sorted_order;
 pub use self::target::{FileDescription, WriteTarget};
-use crate::{Engine, Result, TableError, cast_exactly};
+use crate::{Engine, Result, TableError, cast_exactly, in_parallel};
 
 /// Bytes of rows that are sorted together, and so the most that one file holds before compression.
 const LARGEST_BUFFER: usize = 1 << 30;
@@ -186,11 +185,10 @@ impl SortedWriter {
             let is_full = more_to_come && rows.len() > chosen.len() / 2;
             let portion = Portion { batch: batch.clone(), keys: keys.clone(), partition, rows, is_full };
             let holds_last = self.target.inherited.is_some() && !more_to_come && number + 1 == count;
-            let write = portion.write(self.engine.clone(), Arc::clone(&self.target), holds_last);
-            async move { SpawnedTask::spawn(write).join_unwind().await? }
+            portion.write(self.engine.clone(), Arc::clone(&self.target), holds_last)
         });
         // Twice the cores, since each write also waits for the disk.
-        let mut writes = stream::iter(writes.collect::<Vec<_>>()).buffered(2 * self.engine.settings().cores);
+        let mut writes = in_parallel(writes.collect(), 2 * self.engine.settings().cores);
         drop(keys);
         while let Some((files, held)) = writes.try_next().await? {
             self.files.extend(files);

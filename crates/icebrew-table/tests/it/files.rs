@@ -36,6 +36,8 @@ async fn numbers_codes_and_times_in_text_files_keep_their_meaning() {
     for (name, text) in [
         ("a.csv", "zip,n,country,at,\n007,NA,NA,2026-01-01 09:00:00,\n12,2,SE,2026-01-01T00:00:00Z,\n"),
         ("comma.csv", "id;price\n1;2\n2;1,5\n"),
+        ("word.csv", "id,price\n1,2\n2,unknown\n3,4\n4,5\n5,6\n6,7\n"),
+        ("sizes.csv", "size\n38\n40\nXL\n"),
         ("array.json", "[\n {\"n\": 1},\n {\"n\": 2}\n]"),
     ] {
         std::fs::write(fixture.folder.path().join(name), text).unwrap();
@@ -44,6 +46,8 @@ async fn numbers_codes_and_times_in_text_files_keep_their_meaning() {
         .script(
             "SELECT * REPLACE (n + 1 AS n) FROM 'a.csv' => 007,,NA,2026-01-01T09:00:00+09:00 12,3,SE,2026-01-01T09:00:00+09:00;
             SELECT max(price) FROM 'comma.csv' => ! line 3: `1,5` in column `price`;
+            SELECT max(price) FROM 'word.csv' => ! line 3: `unknown` in column `price`;
+            SELECT max(size) FROM 'sizes.csv' => XL;
             SELECT sum(n) FROM 'array.json' => 3",
         )
         .await;
