@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Seek;
 use std::sync::LazyLock;
 
+use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use icebrew_core::Zone;
 use regex::Regex;
@@ -39,6 +40,8 @@ struct Seen {
     odd_number: Option<(u64, String)>,
     /// The first whole number that a double cannot hold, with its line.
     long_number: Option<(u64, String)>,
+    /// The first that only starts like a date, such as `2026-02-30`, with its line.
+    false_date: Option<(u64, String)>,
 }
 
 pub(crate) fn is_rounded_as_double(whole: i128) -> bool {
@@ -59,6 +62,12 @@ fn is_no_number(cell: &str) -> bool {
 
 impl Seen {
     fn note(&mut self, cell: &str, line: u64) {
+        if matches!(cell.as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', ..])
+            && self.false_date.is_none()
+            && string_to_datetime(&chrono::Utc, cell).is_err()
+        {
+            self.false_date = Some((line, cell.to_owned()));
+        }
         if self.text || cell.is_empty() {
         } else if cell.parse::<f64>().is_ok() {
             (self.numbers, self.text) = (self.numbers + 1, matches!(cell.as_bytes(), [b'0', b'0'..=b'9', ..]));
@@ -134,6 +143,10 @@ pub(crate) fn typed(csv: CsvFile, zone: Zone) -> Fallible<(Schema, File)> {
         };
         if let Some((line, cell)) = seen.long_number.filter(|_| data_type.is_floating()) {
             return Err(rounding_problem(line, &cell, field.name()).into());
+        }
+        // Arrow would count the lines of the copy.
+        if let Some((line, cell)) = seen.false_date.filter(|_| data_type.is_temporal()) {
+            return Err(format!("line {line}: `{cell}` in column `{}` is no date or time", field.name()).into());
         }
         fields.push(Field::new(field.name(), data_type, true));
     }

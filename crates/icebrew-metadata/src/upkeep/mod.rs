@@ -14,7 +14,8 @@ pub use self::expiry::{Expiry, Retention};
 pub use self::orphans::ORPHAN_AGE;
 use crate::change::Upkeep;
 use crate::manifest_list::live_files;
-use crate::{Change, ENTRIES_PER_MANIFEST, Result, Table};
+use crate::snapshot::ENTRIES_PER_MANIFEST;
+use crate::{Change, Result, Table};
 
 /// Within a table's folder, where icebrew keeps records of its own. Clean-ups skip names that start with `_`.
 pub const RECORDS_FOLDER: &str = "_icebrew";

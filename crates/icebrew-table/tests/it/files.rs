@@ -72,6 +72,8 @@ async fn a_long_id_is_never_rounded() {
 async fn a_value_that_cannot_be_read_is_named_by_its_line() {
     let error = read("a.jsonl", b"{\"price\":1}\n\n{\"price\":NaN}\n").await.unwrap_err();
     assert!(error.contains("line 3 is not valid JSON: expected value at column 10"), "{error}");
+    let error = read("a.csv", b"prices\n\nsku,price\n9999-12-31,1\n\n2026-02-30,2\n").await.unwrap_err();
+    assert!(error.contains("line 6: `2026-02-30` in column `sku` is no date"), "{error}");
     let error = read("a.csv", b"sku;price\na;1 234,5\n").await.unwrap_err();
     assert!(error.contains("line 2: `1 234,5` in column `price`"), "{error}");
 }

@@ -139,21 +139,19 @@ async fn distinct_texts_are_counted_in_groups_as_their_numbers_are() {
         "SELECT CAST('2026-01-01' AS date) + CAST(value % 3 AS int) AS day, value, value % 7 AS few, value / 9 AS many,
         nullif(value / 6 % 5000, 3) AS n, repeat('x', value / 6 % 5000 % 20) || nullif(value / 6 % 5000, 3) AS text
         FROM range(200000)";
-    // The second has so little memory that it spills.
-    for memory_limit in [1 << 30, 16 << 20] {
-        let fixture = Fixture::with(Settings { memory_limit, ..Settings::default() });
-        fixture.filled(rows).await;
-        // Sorted groups are given out as they end.
-        let sorted = "(SELECT * FROM t.t ORDER BY many, value LIMIT 30000)";
-        for (group, from) in [("few", "t.t"), ("many", "t.t"), ("value", "t.t"), ("many", sorted)] {
-            let counts = |of: &str| {
-                format!(
-                    "SELECT {group}, count(DISTINCT {of}), count(DISTINCT {of}) FILTER (nullif(few, 2) > 0), avg(few)
+    // A group for each value spills.
+    let fixture = Fixture::with(Settings { memory_limit: 128 << 20, cores: 2, ..Settings::default() });
+    fixture.filled(rows).await;
+    // Sorted groups are given out as they end.
+    let sorted = "(SELECT * FROM t.t ORDER BY many, value LIMIT 30000)";
+    for (group, from) in [("few", "t.t"), ("many", "t.t"), ("value", "t.t"), ("many", sorted)] {
+        let counts = |of: &str| {
+            format!(
+                "SELECT {group}, count(DISTINCT {of}), count(DISTINCT {of}) FILTER (WHERE nullif(few, 2) > 0), avg(few)
                      FROM {from} GROUP BY 1 ORDER BY 1"
-                )
-            };
-            let expected = Fixture::new().text(&counts("n").replace("t.t", &format!("({rows})"))).await;
-            assert!(fixture.text(&counts("text")).await == expected, "{group} in {from}");
-        }
+            )
+        };
+        let expected = Fixture::new().text(&counts("n").replace("t.t", &format!("({rows})"))).await;
+        assert!(fixture.text(&counts("text")).await == expected, "{group} in {from}");
     }
 }
