@@ -1,6 +1,6 @@
 """Clickstream to event tables, feature sets and training data on Apache Iceberg. Start with `icebrew.open`."""
 
-from icebrew import _native
+from icebrew import _huge_pages, _native  # noqa: F401
 from icebrew._features import Features
 from icebrew._project import Actions, Project, open
 from icebrew._report import Report
