@@ -180,6 +180,16 @@ def test_rows_end_at_10000_and_their_texts_at_2000_characters(project):
         server.call("/api/tables/t.many/rows?limit=10001", status=400)
 
 
+def test_a_download_ends_at_256_mib(project):
+    project.add(CONF)
+    capped(project, "sql", "CREATE TABLE t.t (a string)")
+    for _ in range(3):
+        capped(project, "sql", "INSERT INTO t.t SELECT repeat('x', 1000000) FROM range(90)")
+    with serving(project) as server:
+        assert len(server.call("/api/tables/t.t/rows?format=csv&limit=268").split()) == 269
+        assert "256 MiB" in server.call("/api/tables/t.t/rows?format=csv&limit=269", status=400)["error"]
+
+
 def test_storage_shows_the_newest_100_snapshots(project):
     project.add(CONF)
     capped(project, "sql", "CREATE TABLE t.t (a INT);" + "INSERT INTO t.t VALUES (1);" * 101)

@@ -248,7 +248,8 @@ def test_a_token_guards_all_data_and_is_needed_beyond_loopback(shop):
 
 def test_no_answer_has_the_environment_or_another_file(project):
     project.call("init", ".", "--events", "200", "--days", "1")
-    project.add("""parsers.hash_v1 { path = id, type = string, sql = "md5(value || '"${SALT}"')" }""")
+    project.write("hash.conf", """parsers.hash_v1 { path = id, type = string, sql = "md5(value || '"${SALT}"')" }""")
+    project.add('include "hash.conf"')
     project.add("actions.searched_v1.columns.hash = hash_v1\nactions.searched_v2 = ${actions.cart_added_v1}")
     project.write("secret.csv", f"a\n{SALT}\n")
     with Server(project, SALT=SALT) as server:

@@ -40,6 +40,11 @@ def psql(url: str, statement: str) -> None:
     subprocess.run(["psql", url, "-qc", statement], check=True, stdout=subprocess.DEVNULL)
 
 
+def declare_copy(project: Path, url: str, table: str) -> None:
+    source = f"sources.{table}.postgres {{ connection = db, table = {table} }}"
+    (project / "icebrew.conf").write_text(f'connections.db {{ kind = postgres, url = "{url}" }}\n{source}')
+
+
 class DatabaseRace(Contest):
     def database(self) -> None:
         with tempfile.TemporaryDirectory() as server, postgres(Path(server)) as url:
@@ -50,10 +55,7 @@ class DatabaseRace(Contest):
     def copy(self, url: str, table: str, query: str) -> None:
         def copy_anew() -> float:
             with tempfile.TemporaryDirectory(dir=self.inputs.data) as project:
-                source = f"sources.{table}.postgres {{ connection = db, table = {table} }}"
-                Path(project, "icebrew.conf").write_text(
-                    f'connections.db {{ kind = postgres, url = "{url}" }}\n{source}'
-                )
+                declare_copy(Path(project), url, table)
                 return seconds(lambda: self.call(Path(project), "run"))
 
         for statement in [f"CREATE TABLE {table} AS {query}", f"VACUUM FREEZE {table}", "CHECKPOINT"]:

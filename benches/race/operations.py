@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from back_ends import filled_topic
-from databases import TABLES, postgres, psql
+from databases import TABLES, declare_copy, postgres, psql
 from jobs import Jobs, Row, forget
 from shapes import Shape
 from table_peers import DELETED, ERASED
@@ -45,11 +45,9 @@ class Operations(Jobs, TableRace):
                 orders = f"{TABLES['orders']} FROM generate_series(1, {rows}) AS n"
                 psql(url, f"DROP TABLE IF EXISTS orders; CREATE TABLE orders AS {orders}")
                 psql(url, "VACUUM FREEZE orders")
-                connection = f'connections.db {{ kind = postgres, url = "{url}" }}'
-                source = "sources.orders.postgres { connection = db, table = orders }"
                 with tempfile.TemporaryDirectory(dir=self.inputs.data) as scratch:
                     project = Path(scratch)
-                    (project / "icebrew.conf").write_text(f"{connection}\n{source}")
+                    declare_copy(project, url, "orders")
                     (project / "address").write_text(url)
                     peers, reset = self.peers("table_peers.py", project, ClickHouse="copy"), partial(forget, project)
                     yield Row("copying a PostgreSQL table", f"{rows:,} rows", project, ["run"], peers, reset)

@@ -1,15 +1,32 @@
-//! New local files, and making them outlast a power cut.
+//! Local files: reading parts of them, making new ones, and making those outlast a power cut.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
 
 use crate::{Result, failed};
 
 /// A disk takes several syncs at once for little more than the time of one.
 const SYNCS_AT_ONCE: usize = 8;
 const LEAST_SYNCS_PER_THREAD: usize = 8;
+
+pub(crate) fn read_ranges(path: &Path, ranges: Vec<Range<u64>>) -> io::Result<Vec<Bytes>> {
+    let mut file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let read_range = |Range { start, end }| {
+        if start > end || end > size {
+            return Err(io::Error::new(ErrorKind::UnexpectedEof, "the file is cut short"));
+        }
+        let mut bytes = Vec::with_capacity((end - start) as usize);
+        file.seek(SeekFrom::Start(start))?;
+        (&mut file).take(end - start).read_to_end(&mut bytes).map(|_| bytes.into())
+    };
+    ranges.into_iter().map(read_range).collect()
+}
 
 /// Makes the folders above it too. It never overwrites.
 pub(crate) fn create(path: &Path, content: &[u8]) -> io::Result<File> {

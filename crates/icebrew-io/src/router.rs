@@ -1,6 +1,5 @@
 //! All storage as one `ObjectStore`, for DataFusion and the Parquet reader. It only reads.
 
-use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -17,11 +16,7 @@ use object_store_opendal::OpendalStore;
 use percent_encoding::percent_decode_str;
 
 use crate::location::Address;
-use crate::storage::{PART_BYTES, PARTS_AT_ONCE, blocking};
-use crate::{IoError, Storage, local_path, refused};
-
-/// Reading this much takes about as long as another request.
-const BRIDGED_GAP: usize = 1 << 20;
+use crate::{IoError, Storage, local_path};
 
 impl Storage {
     /// The same clients, as DataFusion and the Parquet reader take them.
@@ -68,25 +63,6 @@ impl From<IoError> for Error {
     }
 }
 
-/// In one turn of a blocking thread. OpenDAL takes several for each range, and copies it once more.
-async fn read_ranges(location: &str, ranges: Vec<Range<u64>>) -> crate::Result<Vec<Bytes>> {
-    let path = location.to_owned();
-    let read = move || {
-        let mut file = std::fs::File::open(path)?;
-        let size = file.metadata()?.len();
-        let read_range = |Range { start, end }| {
-            if start > end || end > size {
-                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file is cut short"));
-            }
-            let mut bytes = Vec::with_capacity((end - start) as usize);
-            file.seek(SeekFrom::Start(start))?;
-            file.by_ref().take(end - start).read_to_end(&mut bytes).map(|_| bytes.into())
-        };
-        ranges.into_iter().map(read_range).collect()
-    };
-    blocking("read", location, read).await
-}
-
 fn only_reads() -> Error {
     Error::NotSupported { source: "this store only reads files by name".into() }
 }
@@ -109,16 +85,10 @@ impl ObjectStore for Router {
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let location = match Self::place(path)? {
-            Ok(local) => {
-                let path = format!("/{}", percent_decode_str(local.as_ref()).decode_utf8_lossy());
-                return Ok(read_ranges(&path, ranges.to_vec()).await?);
-            }
+            Ok(local) => format!("/{}", percent_decode_str(local.as_ref()).decode_utf8_lossy()),
             Err(location) => location,
         };
-        let (operator, key) = self.0.reach(&location).await?;
-        let reader = operator.reader_with(key).gap(BRIDGED_GAP).chunk(PART_BYTES).concurrent(2 * PARTS_AT_ONCE);
-        let parts = async { reader.await?.fetch(ranges.to_vec()).await }.await.map_err(refused("read", &location))?;
-        Ok(parts.iter().map(opendal::Buffer::to_bytes).collect())
+        Ok(self.0.read_ranges(&location, ranges.to_vec()).await?)
     }
 
     async fn put_opts(&self, _: &Path, _: PutPayload, _: PutOptions) -> Result<PutResult> {

@@ -78,10 +78,10 @@ pub(crate) async fn execute(mut command: Command, input: Option<&[u8]>, context:
 /// Returns the last line, or of one that is too long its start, which no XCom holds either.
 async fn copy_lines(output: Option<impl AsyncRead + Unpin>, log: &Log) -> std::io::Result<String> {
     let Some(mut output) = output.map(BufReader::new) else { return Ok(String::new()) };
-    let (mut piece, mut last, mut starts_line) = (Vec::new(), String::new(), true);
+    let (mut piece, mut last, mut starts_line) = (Vec::new(), Vec::new(), true);
     while (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut piece).await? > 0 {
         if starts_line {
-            last = String::from_utf8_lossy(piece.trim_ascii_end()).into_owned();
+            piece.trim_ascii_end().clone_into(&mut last);
         }
         starts_line = piece.ends_with(b"\n");
         if starts_line || output.fill_buf().await?.is_empty() {
@@ -90,5 +90,5 @@ async fn copy_lines(output: Option<impl AsyncRead + Unpin>, log: &Log) -> std::i
             piece = log.start_of_line(&piece);
         }
     }
-    Ok(last)
+    Ok(String::from_utf8_lossy(&last).into_owned())
 }

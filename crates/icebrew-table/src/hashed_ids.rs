@@ -1,12 +1,13 @@
 //! Ids that are recognised without being stored.
 
+use core::fmt::NumBuffer;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Int64Type};
 use icebrew_core::Fingerprint;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -58,7 +59,6 @@ impl HashedIds {
             let has_any = |row: usize| (offsets[row]..offsets[row + 1]).any(|at| inner.value(at as usize));
             BooleanBuffer::collect_bool(values.len(), has_any)
         };
-        let by = |is_one: &dyn Fn(usize) -> bool| BooleanBuffer::collect_bool(values.len(), is_one);
         let found = match values.data_type() {
             DataType::List(_) => {
                 let lists = values.as_list::<i32>();
@@ -81,18 +81,37 @@ impl HashedIds {
             }
             DataType::FixedSizeBinary(16) => {
                 let ids = values.as_fixed_size_binary();
-                by(&|row| uuid::Uuid::from_slice(ids.value(row)).is_ok_and(|id| self.contains(&id.to_string())))
+                let is_one = |id| uuid::Uuid::from_slice(id).is_ok_and(|id| self.contains(&id.to_string()));
+                test_each_run(ids.len(), |row| ids.value(row), is_one)
+            }
+            DataType::Int32 | DataType::Int64 => {
+                let ids = cast(values, &DataType::Int64)?;
+                let ids = ids.as_primitive::<Int64Type>().values();
+                test_each_run(ids.len(), |row| ids[row], |id| self.contains(id.format_into(&mut NumBuffer::new())))
             }
             other => {
                 let texts = cast(values, &DataType::LargeUtf8)?;
                 let (texts, is_floating) = (texts.as_string::<i64>(), other.is_floating());
                 // pandas turns whole numbers into floats.
-                let whole = |row| texts.value(row).strip_suffix(".0").filter(|_| is_floating);
-                by(&|row| self.contains(whole(row).unwrap_or(texts.value(row))))
+                let is_one = |id: &str| self.contains(id.strip_suffix(".0").filter(|_| is_floating).unwrap_or(id));
+                test_each_run(texts.len(), |row| texts.value(row), is_one)
             }
         };
         Ok(values.logical_nulls().map_or(found.clone(), |nulls| &found & nulls.inner()))
     }
+}
+
+/// Tables are mostly sorted by an id, so a value that repeats the one before is not tested again.
+fn test_each_run<T: Copy + PartialEq>(
+    rows: usize,
+    value_at: impl Fn(usize) -> T,
+    test: impl Fn(T) -> bool,
+) -> BooleanBuffer {
+    let mut last = None;
+    BooleanBuffer::collect_bool(rows, |row| match (value_at(row), last) {
+        (value, Some((before, outcome))) if value == before => outcome,
+        (value, _) => last.insert((value, test(value))).1,
+    })
 }
 
 fn hint(salt: Fingerprint, id: &str) -> u32 {

@@ -168,9 +168,11 @@ pub(super) const BLOCK: usize = 32;
 /// Zeros make up for a short `text`.
 #[inline(always)]
 pub(super) fn first_block(text: &[u8]) -> u8x32 {
-    u8x32::from_array(
-        text.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| text.get(at).copied().unwrap_or(0))),
-    )
+    #[cold]
+    fn padded(text: &[u8]) -> [u8; BLOCK] {
+        std::array::from_fn(|at| text.get(at).copied().unwrap_or(0))
+    }
+    u8x32::from_array(if let Some(block) = text.first_chunk() { *block } else { padded(text) })
 }
 
 /// The length, with its quotes, of the string that `text` starts with, if it has no escapes or control characters.

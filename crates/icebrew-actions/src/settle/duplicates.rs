@@ -61,14 +61,51 @@ impl Keys {
     }
 }
 
+/// The first row with each key. There are several tables, since filling a large one misses the cache for every row.
+struct Firsts(Vec<HashTable<u32>>);
+
+impl Firsts {
+    /// Also returns, for each row, the first row with its key.
+    fn of(keys: &Keys) -> Result<(Self, Vec<u32>)> {
+        const ROWS_PER_TABLE: usize = 32 << 10;
+        let (rows, equal) = (keys.hashes.len(), keys.equality(keys)?);
+        let tables = (rows / ROWS_PER_TABLE).next_power_of_two().min(256);
+        let mut shares = Vec::from_iter((0..tables).map(|_| Vec::with_capacity((rows + rows / 16) / tables)));
+        for row in keys.complete() {
+            shares[Self::table_of(keys.hashes[row], tables)].push((keys.hashes[row], row as u32));
+        }
+        let mut first_of: Vec<u32> = (0..rows as u32).collect();
+        let fill = |share: Vec<(u64, u32)>| {
+            let mut table = HashTable::with_capacity(share.len());
+            for (hash, row) in share {
+                let has_key = |&first: &u32| equal(first as usize, row as usize);
+                match table.entry(hash, has_key, |&first| keys.hashes[first as usize]) {
+                    Entry::Occupied(first) => first_of[row as usize] = *first.get(),
+                    Entry::Vacant(slot) => drop(slot.insert(row)),
+                }
+            }
+            table
+        };
+        Ok((Self(shares.into_iter().map(fill).collect()), first_of))
+    }
+
+    fn find(&self, hash: u64, has_key: impl Fn(usize) -> bool) -> Option<u32> {
+        self.0[Self::table_of(hash, self.0.len())].find(hash, |&first| has_key(first as usize)).copied()
+    }
+
+    /// By other bits than those of buckets, shares and the tables themselves.
+    fn table_of(hash: u64, tables: usize) -> usize {
+        (hash >> 48) as usize & (tables - 1)
+    }
+}
+
 pub(super) struct Judge<'a> {
     batch: &'a RecordBatch,
     dedup: &'a Dedup,
     time: &'a str,
     zone: Zone,
     keys: Keys,
-    /// The first row with each key.
-    firsts: HashTable<u32>,
+    firsts: Firsts,
     /// For each row, the first row with its key.
     first_of: Vec<u32>,
     /// With `within`: all rows, by key and then by time.
@@ -81,20 +118,7 @@ pub(super) struct Judge<'a> {
 impl<'a> Judge<'a> {
     pub(super) fn new(batch: &'a RecordBatch, dedup: &'a Dedup, time: &'a str, zone: Zone) -> Result<Self> {
         let keys = Keys::of(batch, dedup, time, zone)?;
-        let mut firsts = HashTable::with_capacity(batch.num_rows());
-        let mut first_of: Vec<u32> = (0..batch.num_rows() as u32).collect();
-        let equal = keys.equality(&keys)?;
-        for row in keys.complete() {
-            match firsts.entry(
-                keys.hashes[row],
-                |&first| equal(first as usize, row),
-                |&first| keys.hashes[first as usize],
-            ) {
-                Entry::Occupied(first) => first_of[row] = *first.get(),
-                Entry::Vacant(slot) => drop(slot.insert(row as u32)),
-            }
-        }
-        drop(equal);
+        let (firsts, first_of) = Firsts::of(&keys)?;
         let mut timeline = Vec::new();
         if dedup.within.is_some() {
             timeline.extend(0..batch.num_rows() as u32);
@@ -108,9 +132,7 @@ impl<'a> Judge<'a> {
         let keys = Keys::of(batch, self.dedup, self.time, self.zone)?;
         let equal = self.keys.equality(&keys)?;
         for row in keys.complete() {
-            let Some(&first) = self.firsts.find(keys.hashes[row], |&first| equal(first as usize, row)) else {
-                continue;
-            };
+            let Some(first) = self.firsts.find(keys.hashes[row], |first| equal(first, row)) else { continue };
             let Some(within) = self.dedup.within else {
                 self.earlier[first as usize] = 1;
                 continue;

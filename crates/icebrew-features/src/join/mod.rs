@@ -217,7 +217,13 @@ impl TrainingSet {
                 next_chunk(most_bytes, &mut labels, bytes_per_label).await?.map(|chunk| (chunk, labels)),
             )
         });
-        let mut joined = chunks.map_ok(|chunk| self.join_chunk(engine, chunk)).try_buffered(at_once).boxed();
+        let mut rows = 0;
+        let join = |chunk: Vec<RecordBatch>| {
+            let rows_before = rows;
+            rows += chunk.iter().map(RecordBatch::num_rows).sum::<usize>();
+            self.join_chunk(engine, chunk, rows_before)
+        };
+        let mut joined = chunks.map_ok(join).try_buffered(at_once).boxed();
         while let Some((mut batches, own)) = joined.try_next().await? {
             reports.iter_mut().zip(&own).for_each(|(report, own)| report.add(own));
             self.reports.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&reports);
@@ -235,12 +241,15 @@ impl TrainingSet {
         &self,
         engine: &Engine,
         chunk: Vec<RecordBatch>,
+        rows_before: usize,
     ) -> Result<(BoxStream<'static, Result<RecordBatch>>, Vec<MatchReport>)> {
+        let (time, zone) = (&self.manifest.time, self.manifest.timezone);
+        let times = instants(time, &joined_column(&chunk, time)?, zone, rows_before)?;
         if let Some(remote) = engine.remote() {
-            let (rows, reports) = self.join_on(remote, chunk).await?;
+            let (rows, reports) = self.join_on(remote, chunk, times).await?;
             return Ok((stream::iter(rows).map(Ok).boxed(), reports));
         }
-        let (times, mut searches) = (self.times(&chunk)?, Vec::new());
+        let mut searches = Vec::new();
         for (lookup, key) in &self.lookups {
             searches.push((Arc::clone(&lookup.search), key.clone(), lookup.files_for(&times).await?));
         }
@@ -256,10 +265,6 @@ impl TrainingSet {
         };
         let batches = in_parallel(chunk.into_iter().map(job).collect(), 4 * engine.settings().cores);
         Ok((batches, found.iter().map(|found| found.report.clone()).collect()))
-    }
-
-    fn times(&self, chunk: &[RecordBatch]) -> Result<TimestampMicrosecondArray> {
-        instants(&self.manifest.time, &joined_column(chunk, &self.manifest.time)?, self.manifest.timezone)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray};
 use datafusion::datasource::memory::MemorySourceConfig;
 use futures::{StreamExt, TryStreamExt, stream};
 use icebrew_table::remote::{Remote, Task, TaskResult, Work};
@@ -38,8 +38,9 @@ impl TrainingSet {
         &self,
         remote: &Remote,
         chunk: Vec<RecordBatch>,
+        times: TimestampMicrosecondArray,
     ) -> Result<(Vec<RecordBatch>, Vec<MatchReport>)> {
-        let (times, mut sets) = (self.times(&chunk)?, Vec::new());
+        let mut sets = Vec::new();
         for (lookup, key) in &self.lookups {
             let names = key.iter().map(|(name, _)| name.clone()).collect_vec();
             sets.push((lookup.search.terms.clone(), names, lookup.files_for(&times).await?));

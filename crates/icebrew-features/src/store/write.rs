@@ -78,11 +78,17 @@ impl FeatureStore {
             None => self.warehouse.draft(&name, &spec.table_layout(&columns)?, spec.properties()).await?,
         };
         spec.docs.keys().try_for_each(|name| field(&columns, name).map(drop))?;
-        let (engine, mut days) = (self.engine(), BTreeSet::new());
+        let (engine, mut days, mut rows_before) = (self.engine(), BTreeSet::new(), 0);
         let (mut writer, mut batches) =
             (SortedWriter::new(engine, &WriteTarget::data(&table)?)?, rows.execute_stream().await?);
         while let Some(batch) = batches.try_next().await? {
-            writer.write(&timed(engine, &table, &batch, timestamp, &mut days)?).await?;
+            let times = match timestamp {
+                Some(constant) => TimestampMicrosecondArray::from_value(constant, batch.num_rows())
+                    .with_data_type(timestamp_type(engine.zone())),
+                None => instants(TIMESTAMP, &given_column(&batch, TIMESTAMP)?, engine.zone(), rows_before)?,
+            };
+            writer.write(&timed(engine, &table, &batch, times, &mut days)?).await?;
+            rows_before += batch.num_rows();
         }
         let key = [&spec.key[..], &[TIMESTAMP.to_owned()]].concat();
         let within = column(DAY).in_list(days.iter().copied().map(day_literal).collect(), false);
@@ -183,27 +189,24 @@ fn check_same_columns(set: &FeatureSet, given: &Schema) -> Result<()> {
     }
 }
 
+fn given_column(rows: &RecordBatch, name: &str) -> Result<ArrayRef> {
+    Ok(Arc::clone(&rows[field(rows.schema_ref(), name)?.name().as_str()]))
+}
+
 /// `rows` with the table's names, and with `timestamp` and `day`. Their days are added to `days`.
 fn timed(
     engine: &Engine,
     table: &Table,
     rows: &RecordBatch,
-    timestamp: Option<i64>,
+    times: TimestampMicrosecondArray,
     days: &mut BTreeSet<Day>,
 ) -> Result<RecordBatch> {
-    let given =
-        |name: &str| Ok::<_, crate::FeatureError>(Arc::clone(&rows[field(rows.schema_ref(), name)?.name().as_str()]));
-    let times = match timestamp {
-        Some(constant) => TimestampMicrosecondArray::from_value(constant, rows.num_rows())
-            .with_data_type(timestamp_type(engine.zone())),
-        None => instants(TIMESTAMP, &given(TIMESTAMP)?, engine.zone())?,
-    };
     let mut day_of = engine.zone().day_finder();
     let own_days: Date32Array = times.iter().map(|time| Some(day_of(time?).epoch_days())).collect();
     days.extend(own_days.iter().flatten().dedup().map(Day::from_epoch_days));
     let (times, own_days): (ArrayRef, ArrayRef) = (Arc::new(times), Arc::new(own_days));
     // Rows that were read from a written set have it already.
-    if given(DAY)
+    if given_column(rows, DAY)
         .is_ok_and(|given| !arrow::compute::cast(&given, &DataType::Date32).is_ok_and(|given| *given == *own_days))
     {
         return unusable(format!(
@@ -213,7 +216,7 @@ fn timed(
     let column = |name: &String| match name.as_str() {
         TIMESTAMP => Ok(Arc::clone(&times)),
         DAY => Ok(Arc::clone(&own_days)),
-        name => given(name),
+        name => given_column(rows, name),
     };
     let columns: Vec<_> = table
         .schema()

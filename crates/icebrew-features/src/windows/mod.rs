@@ -28,7 +28,7 @@ use itertools::Itertools;
 
 use self::measure::Measure;
 pub use self::partials::PARTIALS_FOLDER;
-use self::partials::{Found, Part, Partials};
+use self::partials::{Part, Partials};
 pub(crate) use self::remote::WindowTask;
 use self::sweep::Sweep;
 use crate::{
@@ -156,7 +156,7 @@ impl Windows {
         let folder = tempfile::tempdir()
             .or_else(|error| crate::unusable(format!("could not make a temporary folder: {error}")))?;
         let partials = Partials::open(self, icebrew_io::resolve(folder.path(), "")).await?;
-        let parts = partials.covering(day..=day, day, &mut Found::new()).await?;
+        let parts = partials.pass_until(day).covering(day..=day).await?;
         let (shares, mut rows) = (self.shares(&parts), Vec::new());
         for share in 0..shares {
             rows.push(Sweep::load(self, &parts, share, shares).await?.rows_of(day)?);
@@ -191,8 +191,9 @@ impl Windows {
         on_day: &(dyn Fn() + Sync),
     ) -> Result<Vec<StagedDay>> {
         let mut staged: BTreeMap<_, _> = days.iter().map(|&day| (day, Ok(Vec::new()))).collect();
-        let (mut rest, mut failed, mut found) = (days, Vec::new(), Found::new());
-        while let Some((&first, &last)) = rest.first().zip(rest.last()) {
+        let Some(&last) = days.last() else { return Ok(Vec::new()) };
+        let (mut rest, mut failed, mut pass) = (days, Vec::new(), partials.pass_until(last));
+        while let Some(&first) = rest.first() {
             let span;
             (span, rest) = rest.split_at(rest.partition_point(|&day| self.shares_sort(first, day)));
             let mut record = |day: Slot, files: Result<Vec<DataFile>, _>| match (staged.get_mut(&day), files) {
@@ -203,7 +204,7 @@ impl Windows {
                 (_, files) => failed.extend(files.unwrap_or_default()),
             };
             let swept = async {
-                let parts = partials.covering(first..=span[span.len() - 1], last, &mut found).await?;
+                let parts = pass.covering(first..=span[span.len() - 1]).await?;
                 let shares = self.shares(&parts);
                 for share in 0..shares {
                     let sweep = Arc::new(Sweep::load(self, &parts, share, shares).await?);
@@ -230,14 +231,18 @@ impl Windows {
 
     /// Each day passes over all the rows of its sort, and each sort takes in a window of earlier rows.
     fn shares_sort(&self, first: Slot, day: Slot) -> bool {
+        const WINDOWS_PER_SORT: i32 = 3;
+        const FEWEST_DAYS: i32 = 16;
+        const MOST_DAYS: i32 = 64;
         let window = day.number().saturating_sub(self.longest.first(day).number());
-        day.number() - first.number() <= window.saturating_mul(3).clamp(16, 64).max(window)
+        let days = window.saturating_mul(WINDOWS_PER_SORT).clamp(FEWEST_DAYS, MOST_DAYS);
+        day.number() - first.number() <= days.max(window)
     }
 
     /// Into how many shares the keys must be split for one to fit in memory, with its copies and results.
     fn shares(&self, parts: &[Part]) -> usize {
         let copies = 4 + 4 * self.engine.lanes();
-        (parts.iter().map(|part| part.bytes).sum::<usize>())
+        (parts.iter().map(Part::bytes).sum::<usize>())
             .div_ceil((self.engine.settings().memory_limit / copies).min(1 << 30))
             .max(1)
     }

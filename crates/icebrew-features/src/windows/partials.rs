@@ -31,32 +31,60 @@ pub const PARTIALS_FOLDER: &str = "partials";
 /// Part of every token, so that files of another format are passed over and then deleted.
 pub(super) const FORMAT: u32 = 2;
 
-/// A file of partial aggregates. Its columns are the key, the buckets, the numbers of the event's slot and the arrival's, and the states.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Part {
-    location: String,
-    checksum: u64,
-    /// In memory.
-    pub(super) bytes: usize,
-    /// Its content, if there is room to keep that.
-    #[serde(skip)]
-    rows: Option<RecordBatch>,
+/// Partial aggregates. The columns are the key, the buckets, the numbers of the event's slot and the arrival's, and the states.
+#[derive(Clone, Debug)]
+pub(super) enum Part {
+    InMemory(RecordBatch),
+    InFile(PartFile),
 }
 
 impl Part {
     pub(super) async fn rows(&self, storage: &Storage) -> Result<RecordBatch> {
-        if let Some(rows) = &self.rows {
-            return Ok(rows.clone());
+        match self {
+            Self::InMemory(rows) => Ok(rows.clone()),
+            Self::InFile(file) => file.rows(storage).await,
         }
+    }
+
+    /// The memory that its rows take once they are read.
+    pub(super) fn bytes(&self) -> usize {
+        match self {
+            Self::InMemory(rows) => bytes_in(rows),
+            Self::InFile(file) => file.bytes,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct PartFile {
+    location: String,
+    checksum: u64,
+    /// In memory.
+    bytes: usize,
+}
+
+impl PartFile {
+    async fn write(storage: &Storage, location: String, rows: &RecordBatch) -> Result<Self> {
+        let options = IpcWriteOptions::default().try_with_compression(Some(arrow::ipc::CompressionType::LZ4_FRAME))?;
+        let mut writer = StreamWriter::try_new_with_options(Vec::new(), rows.schema_ref(), options)?;
+        writer.write(rows)?;
+        let content = writer.into_inner()?;
+        let file = Self { location, checksum: xxh3_64(&content), bytes: bytes_in(rows) };
+        storage.write_unsynced(&file.location, content).await?;
+        Ok(file)
+    }
+
+    async fn rows(&self, storage: &Storage) -> Result<RecordBatch> {
         let bytes = Some(storage.read(&self.location).await?).filter(|bytes| xxh3_64(bytes) == self.checksum);
         let rows = bytes.and_then(|bytes| StreamReader::try_new(&bytes[..], None).ok()?.next()?.ok());
         rows.map_or_else(|| unusable(format!("`{}` changed while it was read; run it again", self.location)), Ok)
     }
 
-    /// Takes what it keeps from `room`.
-    fn keeping(self, rows: RecordBatch, room: &mut usize) -> Self {
-        let rows = room.checked_sub(self.bytes).inspect(|left| *room = *left).map(|_| rows);
-        Self { rows, ..self }
+    /// Keeps the file's `rows` in memory if they fit, and takes that from `room`.
+    fn into_part(self, rows: RecordBatch, room: &mut usize) -> Part {
+        let Some(left) = room.checked_sub(self.bytes) else { return Part::InFile(self) };
+        *room = left;
+        Part::InMemory(rows)
     }
 }
 
@@ -69,9 +97,6 @@ pub(super) struct Piece {
     /// `None` for an input that is no table.
     files: Option<Vec<StoredFile>>,
 }
-
-/// The parts of pieces, by token.
-pub(super) type Found = HashMap<String, Vec<Part>>;
 
 pub(super) struct Partials {
     pub(super) windows: Arc<Windows>,
@@ -98,26 +123,8 @@ impl Partials {
         })
     }
 
-    /// All that `days` can see, in order of arrival, in a run that ends with `last`. What is neither stored nor `found`
-    /// for the days before is computed.
-    pub(super) async fn covering(
-        &self,
-        days: RangeInclusive<Slot>,
-        last: Slot,
-        found: &mut Found,
-    ) -> Result<Vec<Part>> {
-        let (windows, seen) = (&self.windows, self.seen_by(*days.start(), *days.end()).collect_vec());
-        let room = windows.engine.settings().memory_limit / 16 / seen.len().max(1);
-        let tokens: HashSet<_> = seen.iter().map(|piece| &piece.token).collect();
-        found.retain(|token, _| tokens.contains(token));
-        let job = |piece: &&Piece| {
-            let (token, is_needed) = (piece.token.clone(), self.is_needed_from(last, piece));
-            let parts = Arc::clone(windows).parts_of(Piece::clone(piece), self.folder.clone(), room, is_needed);
-            async move { Ok((token, parts.await?)) }
-        };
-        let jobs = seen.iter().filter(|piece| !found.contains_key(&piece.token)).map(job).collect();
-        found.extend(in_parallel(jobs, 2 * windows.engine.lanes()).try_collect::<Vec<_>>().await?);
-        Ok(seen.iter().flat_map(|piece| found[&piece.token].clone()).collect())
+    pub(super) fn pass_until(&self, last: Slot) -> Pass<'_> {
+        Pass { partials: self, last, found: HashMap::new() }
     }
 
     fn is_needed_from(&self, day: Slot, piece: &Piece) -> bool {
@@ -142,6 +149,33 @@ impl Partials {
                 files.iter().map(|file| file.location.as_str()).filter(|location| !is_needed(location)).collect_vec(),
             )
             .await?)
+    }
+}
+
+/// One run's way through the partial aggregates, from its first day to its `last`.
+pub(super) struct Pass<'a> {
+    partials: &'a Partials,
+    last: Slot,
+    /// The parts that the days before saw, by their piece's token.
+    found: HashMap<String, Vec<Part>>,
+}
+
+impl Pass<'_> {
+    /// All that `days` can see, in order of arrival. What is neither stored nor found before is computed.
+    pub(super) async fn covering(&mut self, days: RangeInclusive<Slot>) -> Result<Vec<Part>> {
+        let (partials, last, found) = (self.partials, self.last, &mut self.found);
+        let (windows, seen) = (&partials.windows, partials.seen_by(*days.start(), *days.end()).collect_vec());
+        let room = windows.engine.settings().memory_limit / 16 / seen.len().max(1);
+        let tokens: HashSet<_> = seen.iter().map(|piece| &piece.token).collect();
+        found.retain(|token, _| tokens.contains(token));
+        let job = |piece: &&Piece| {
+            let (token, is_needed) = (piece.token.clone(), partials.is_needed_from(last, piece));
+            let parts = Arc::clone(windows).parts_of(Piece::clone(piece), partials.folder.clone(), room, is_needed);
+            async move { Ok((token, parts.await?)) }
+        };
+        let jobs = seen.iter().filter(|piece| !found.contains_key(&piece.token)).map(job).collect();
+        found.extend(in_parallel(jobs, 2 * windows.engine.lanes()).try_collect::<Vec<_>>().await?);
+        Ok(seen.iter().flat_map(|piece| found[&piece.token].clone()).collect())
     }
 }
 
@@ -183,9 +217,9 @@ impl Windows {
     /// `None` if any is missing or damaged.
     async fn stored_parts(&self, index: &str, mut room: usize) -> Option<Vec<Part>> {
         let (storage, mut parts) = (self.engine.storage(), Vec::new());
-        for part in serde_json::from_slice::<Vec<Part>>(&storage.read(index).await.ok()?).ok()? {
-            let rows = part.rows(storage).await.ok()?;
-            parts.push(part.keeping(rows, &mut room));
+        for file in serde_json::from_slice::<Vec<PartFile>>(&storage.read(index).await.ok()?).ok()? {
+            let rows = file.rows(storage).await.ok()?;
+            parts.push(file.into_part(rows, &mut room));
         }
         Some(parts)
     }
@@ -210,30 +244,25 @@ impl Windows {
                     .await?
             }
         };
-        let (mut parts, mut held, mut bytes, mut is_done) = (Vec::new(), Vec::new(), 0, false);
+        let (mut files, mut parts) = (Vec::new(), Vec::new());
+        let (mut held, mut bytes, mut is_done) = (Vec::new(), 0, false);
         while !is_done {
             let batch = batches.try_next().await?;
             (is_done, bytes) = (batch.is_none(), bytes + batch.as_ref().map_or(0, bytes_in));
             held.extend(batch);
             if is_done || bytes > SortedWriter::capacity(&self.engine) / 8 {
                 let reduced = self.reduce(&concat_rows(&batches.schema(), std::mem::take(&mut held))?)?;
-                let size = bytes_in(&reduced);
-                if is_done && parts.is_empty() && size <= room && !is_needed_later {
-                    return Ok(vec![Part { location: String::new(), checksum: 0, bytes: size, rows: Some(reduced) }]);
+                if is_done && parts.is_empty() && bytes_in(&reduced) <= room && !is_needed_later {
+                    return Ok(vec![Part::InMemory(reduced)]);
                 }
                 let location = format!("{folder}/{}.{}.arrow", piece.token, uuid::Uuid::new_v4().simple());
-                let options =
-                    IpcWriteOptions::default().try_with_compression(Some(arrow::ipc::CompressionType::LZ4_FRAME))?;
-                let mut writer = StreamWriter::try_new_with_options(Vec::new(), reduced.schema_ref(), options)?;
-                writer.write(&reduced)?;
-                let content = writer.into_inner()?;
-                let part = Part { location, checksum: xxh3_64(&content), bytes: size, rows: None };
-                storage.write_unsynced(&part.location, content).await?;
-                parts.push(part.keeping(reduced, &mut room));
+                let file = PartFile::write(storage, location, &reduced).await?;
+                files.push(file.clone());
+                parts.push(file.into_part(reduced, &mut room));
                 bytes = 0;
             }
         }
-        storage.write_unsynced(&index, serde_json::json!(parts).to_string().into()).await?;
+        storage.write_unsynced(&index, serde_json::json!(files).to_string().into()).await?;
         Ok(parts)
     }
 

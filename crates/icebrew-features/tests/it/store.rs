@@ -69,7 +69,9 @@ async fn a_write_that_would_change_the_meaning_is_refused_and_leaves_nothing() {
         ("s_v1", "value", "(1, '2026-03-01', 1)", "another key needs a new version"),
         ("s_v1", "id", "(1, '2026-03-01', 1.5)", "cannot hold exactly"),
         ("s_v1", "id", "(1, '1.3.2026', 1)", "must hold times"),
-        ("s_v1", "id", "(1, 1772323200, 1)", "must hold times"),
+        ("s_v1", "id", "(1, '2026-03-01 12:00', 1), (2, 'soon', 1), (3, 'never', 1)", "in row 2, "),
+        ("s_v1", "id", "(1, '2026-03-01', 1), (2, NULL, 1), (3, 'never', 1)", "in row 3, "),
+        ("s_v1", "id", "(1, 1772323200, 1)", "12:00:00Z: it has the type Int64"),
     ] {
         assert!(refusal(name, key, rows).await.contains(problem), "{problem}");
     }

@@ -166,6 +166,9 @@ impl Scope {
 
     /// The days of a dated action that were asked for by name, and have no files that are ready.
     pub(super) fn absent_days(&self, world: &World, node: &Node, statuses: &Statuses) -> Vec<DayStatus> {
+        if self.last_requested().is_none() {
+            return Vec::new();
+        }
         let is_dated = |source: &&String| world.source(source).is_dated();
         let Some(name) = node.action().map(|action| &action.source).filter(is_dated) else { return Vec::new() };
         let Some(known) = world.source_days(name) else { return Vec::new() };

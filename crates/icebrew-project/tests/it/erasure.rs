@@ -58,6 +58,19 @@ async fn erasing_equals_a_rebuild_which_counts_the_rows_as_erased() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn deleted_rows_are_not_counted_and_a_dry_run_counts_the_same_snapshots() {
+    let shop = Shop::with("");
+    shop.sql("CREATE TABLE t.t AS SELECT value AS id, value % 3 AS who FROM range(9)").await;
+    shop.sql("DELETE FROM t.t WHERE id = 1").await;
+    shop.sql("INSERT INTO t.t VALUES (10, 1), (11, -1)").await;
+    for dry_run in [true, false] {
+        let erasure = erase(&shop, "who", "1", dry_run).await.unwrap();
+        assert_eq!((reach(&erasure).as_str(), erasure.tables[0].snapshots), ("t.t 3", 3), "{dry_run}");
+    }
+    assert_eq!(shop.sql("SELECT id FROM t.t ORDER BY id").await, "0, 2, 3, 5, 6, 8, 11");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_duplicate_that_was_kept_aside_does_not_come_back() {
     let shop = Shop::new();
     shop.arrive(5, "a", &[by_bo(1, 5)]);

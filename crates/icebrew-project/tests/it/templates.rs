@@ -69,6 +69,17 @@ async fn mistakes_and_limits_name_their_line() {
 }
 
 #[tokio::test]
+async fn a_chain_of_substitutions_resolves_up_to_its_limit() {
+    let chain = |links: usize| {
+        let chain: String = (0..links).map(|n| format!("templates.c.k{n} = ${{templates.c.k{}}}, ", n + 1)).collect();
+        format!("@.a = ${{templates.c.k0}}, {chain}templates.c.k{links} = x")
+    };
+    // The DAG's params and `a` are the first two of 128.
+    assert_eq!(params(&chain(126)).await.unwrap(), json!({ "a": "x" }));
+    assert!(params(&chain(127)).await.unwrap_err().contains("lead over 128 deep"));
+}
+
+#[tokio::test]
 async fn an_included_file_sets_keys_where_it_is_included() {
     let shop = Shop::with(&format!("{DAG}templates.p {{ a = 1, include \"parts/outer\", include \"gone\", d = 4 }}"));
     shop.write("parts/outer.conf", "b = ${a}\r\ninclude \"inner.json\"\r\ne = ${templates.event.source}");

@@ -10,6 +10,7 @@ mod history;
 mod model;
 mod row_changes;
 mod scans;
+mod sorting;
 mod upkeep;
 
 use arrow::util::display::array_value_to_string;

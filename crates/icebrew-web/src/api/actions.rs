@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::quality::{OnDay, source};
-use super::rows::{as_text, shortened};
+use super::rows::{ShownRows, shortened};
 use super::{Answer, Shared};
 use crate::extract::{Body, Name, Options};
 use crate::problem::Problem;
@@ -60,7 +60,7 @@ pub(super) async fn preview(
             "text": draft.text(),
             "lines": preview.lines,
             "counts": preview.counts,
-            "sample": as_text(&preview.rows)?,
+            "sample": ShownRows::of(&preview.rows)?,
             "rejects": rejects.collect_vec(),
             "notes": preview.notes,
         })))
