@@ -141,9 +141,12 @@ impl GroupsAccumulator for DistinctTexts {
         self.counts.resize(group_count, 0);
         let (texts, mut last) = (values[0].as_string_view(), None);
         for (row, (&group, &view)) in groups.iter().zip(texts.views()).enumerate() {
-            let counts = texts.is_valid(row) && filter.is_none_or(|filter| filter.is_valid(row) && filter.value(row));
             // Events are sorted by visitor, so most rows repeat the one before. Equal views show equal texts.
-            if counts && last.replace((group, view)) != Some((group, view)) {
+            if last != Some((group, view))
+                && texts.is_valid(row)
+                && filter.is_none_or(|filter| filter.is_valid(row) && filter.value(row))
+            {
+                last = Some((group, view));
                 self.add(group, texts.value(row));
             }
         }
@@ -160,6 +163,7 @@ impl GroupsAccumulator for DistinctTexts {
         self.counts.resize(group_count, 0);
         let lists = states[0].as_list::<i32>();
         let texts = lists.values().as_string_view();
+        self.pairs.reserve(texts.len(), |pair| pair.hash);
         for (&group, &[start, end]) in groups.iter().zip(lists.value_offsets().array_windows()) {
             (start..end).for_each(|at| self.add(group, texts.value(at as usize)));
         }
