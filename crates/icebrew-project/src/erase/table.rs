@@ -9,6 +9,7 @@ use icebrew_table::{AsOf, Change, ContentToken, Engine, FileEntry, Selection, St
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::files::Rewritten;
 use super::{Cleaner, Erased};
 use crate::Result;
 use crate::state::{Holds, Ledger};
@@ -29,8 +30,8 @@ pub(super) struct TableErasure<'a> {
     engine: &'a Engine,
     erased: &'a Erased,
     cleaner: Arc<Cleaner>,
-    /// By location and schema: how many of a file's rows hold anybody erased, deleted ones too.
-    searched: HashMap<(String, i32), u64>,
+    /// By location and schema: whether a file holds anybody erased, among its deleted rows too.
+    searched: HashMap<(String, i32), bool>,
 }
 
 impl<'a> TableErasure<'a> {
@@ -64,15 +65,22 @@ impl<'a> TableErasure<'a> {
         Ok(ErasedIn { table: table.name().clone(), rows, snapshots, refs: expiry.refs })
     }
 
-    /// The locations of those of `files` that hold anybody erased, each with its number of such rows.
-    async fn holding(&mut self, schema: &Schema, files: &[StoredFile]) -> Result<HashMap<String, u64>> {
+    /// The locations of those of `files` that hold anybody erased.
+    async fn holding(&mut self, schema: &Schema, files: &[StoredFile]) -> Result<HashSet<String>> {
         let key = |file: &StoredFile| (file.location.clone(), schema.schema_id());
         let new = files.iter().filter(|file| !self.searched.contains_key(&key(file))).collect_vec();
         let whole = new.iter().map(|&file| file.clone().without_deletes()).collect();
-        let counts = self.cleaner.count(self.engine, schema, whole).await?;
-        self.searched.extend(new.into_iter().map(key).zip(counts));
-        let counts = files.iter().map(|file| (file.location.clone(), self.searched[&key(file)]));
-        Ok(counts.filter(|(_, count)| *count > 0).collect())
+        let counts = self.cleaner.count(self.engine, schema, whole, 1).await?;
+        self.searched.extend(new.into_iter().zip(counts).map(|(file, count)| (key(file), count > 0)));
+        Ok(files.iter().filter(|file| self.searched[&key(file)]).map(|file| file.location.clone()).collect())
+    }
+
+    /// The new files need no search.
+    async fn rewrite(&mut self, target: &WriteTarget, files: Vec<StoredFile>) -> Result<Vec<Rewritten>> {
+        let rewritten = self.cleaner.rewrite(self.engine, target, files).await?;
+        let new = rewritten.iter().flat_map(|own| &own.files);
+        self.searched.extend(new.map(|file| ((file.file_path().to_owned(), target.schema().schema_id()), false)));
+        Ok(rewritten)
     }
 
     /// A manifest keeps the lowest and highest values of a file that was removed.
@@ -90,7 +98,7 @@ impl<'a> TableErasure<'a> {
                 _ => false,
             };
             // The bounds of a long id are cut short, so only the file itself tells.
-            self.searched.get(&(table.locate(file.path()).into(), table.schema().schema_id())) > Some(&0)
+            self.searched.get(&(table.locate(file.path()).into(), table.schema().schema_id())) == Some(&true)
                 || ranges.flat_map(|range| [range.lower, range.upper]).flatten().any(is_id)
         };
         Ok(table.removed_entries().await?.iter().any(tells))
@@ -104,16 +112,15 @@ impl<'a> TableErasure<'a> {
             .holding(table.schema(), &itertools::chain(&stored, ledger.duplicates()).cloned().collect_vec())
             .await?;
         let (found, files): (Vec<_>, Vec<_>) =
-            live.iter().zip(stored).filter(|(_, file)| holding.contains_key(&file.location)).unzip();
-        let (with_deletes, whole): (Vec<_>, Vec<_>) = files.iter().cloned().partition(StoredFile::has_deletes);
-        let counts = self.cleaner.count(self.engine, table.schema(), with_deletes).await?;
-        let rows = whole.iter().map(|file| holding[&file.location]).chain(counts).sum();
+            live.iter().zip(stored).filter(|(_, file)| holding.contains(&file.location)).unzip();
         if holding.is_empty() || dry_run {
-            return Ok(rows);
+            return Ok(self.cleaner.count(self.engine, table.schema(), files, u64::MAX).await?.into_iter().sum());
         }
         let (target, mut added, mut companions) = (WriteTarget::data(table)?, Vec::new(), Vec::new());
         let mut changes = BTreeMap::<_, (ContentToken, u64)>::new();
-        for (old, (files, gone)) in found.iter().zip(self.cleaner.rewrite(self.engine, &target, files).await?) {
+        let rewritten = self.rewrite(&target, files).await?;
+        let rows = rewritten.iter().map(|own| own.changed).sum();
+        for (old, Rewritten { files, gone, .. }) in found.iter().zip(rewritten) {
             let (content, rows) = changes.entry(ledger.slot_of(&old.entry)).or_default();
             *content = *content - old.token() + files.iter().map(|file| ContentToken::of_path(file.file_path())).sum();
             *rows += gone;
@@ -129,8 +136,8 @@ impl<'a> TableErasure<'a> {
         }
         let aside = target.aside(format!("{}/duplicates", Ledger::folder(table)));
         for files in ledger.days.values_mut().flat_map(|entry| [&mut entry.shadowed, &mut entry.outranked]) {
-            let old = files.extract_if(.., |file| holding.contains_key(&file.location)).collect();
-            for (cleaned, _) in self.cleaner.rewrite(self.engine, &aside, old).await? {
+            let old = files.extract_if(.., |file| holding.contains(&file.location)).collect();
+            for Rewritten { files: cleaned, .. } in self.rewrite(&aside, old).await? {
                 companions.extend(cleaned.iter().map(|file| file.file_path().to_owned()));
                 files.extend(cleaned.iter().map(StoredFile::from));
             }
@@ -154,7 +161,7 @@ impl<'a> TableErasure<'a> {
         let age = if icebrew_io::local_path(&folder).is_some() { Duration::ZERO } else { icebrew_metadata::ORPHAN_AGE };
         // Those that the erasure replaced cannot wait until they are old enough to count as orphans.
         let (used, aside) = (Ledger::files_in_use(table).await?, format!("{folder}/duplicates/"));
-        let holding = self.searched.iter().filter(|(_, count)| **count > 0).map(|((location, _), _)| location);
+        let holding = self.searched.iter().filter(|(_, holds)| **holds).map(|((location, _), _)| location);
         let replaced = holding.filter(|location| location.starts_with(&aside) && !used.contains(*location));
         self.engine.discard(replaced.map(String::as_str).collect_vec()).await?;
         table.remove_orphans(age, false).await?;
