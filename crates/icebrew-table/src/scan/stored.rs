@@ -129,10 +129,6 @@ impl StoredFile {
         self
     }
 
-    pub fn has_deletes(&self) -> bool {
-        !self.deletes().is_empty()
-    }
-
     pub(crate) fn deletes(&self) -> &[Deletes] {
         self.reading.as_ref().map_or(&[], |reading| &reading.deletes)
     }
